@@ -1,0 +1,38 @@
+"""Teach a vision model new classes without keeping the old images.
+
+The names in `__all__` are the stable interface. The subpackages are there to be read, and the
+chapters use them, but they may change between releases.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from everlearn.errors import EverlearnError
+
+if TYPE_CHECKING:
+    from everlearn.learners.checkpoint import load_learner
+    from everlearn.runs.api import create_learner, load_tasks
+    from everlearn.runs.experiment import run
+    from everlearn.runs.result import load_result
+
+__version__ = "0.1.0"
+__all__ = ["EverlearnError", "create_learner", "load_learner", "load_result", "load_tasks", "run"]
+
+# Imported on first use, so that `everlearn --help` does not wait for PyTorch.
+_HOMES = {
+    "create_learner": "runs.api",
+    "load_learner": "learners.checkpoint",
+    "load_result": "runs.result",
+    "load_tasks": "runs.api",
+    "run": "runs.experiment",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'everlearn' has no attribute {name!r}")
+    return getattr(import_module(f"everlearn.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

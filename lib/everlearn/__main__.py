@@ -1,0 +1,3 @@
+from everlearn.runs.cli import main
+
+raise SystemExit(main())

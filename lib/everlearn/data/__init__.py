@@ -1,0 +1,1 @@
+"""Images, datasets, the task stream and batched augmentation."""

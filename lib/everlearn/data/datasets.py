@@ -1,0 +1,70 @@
+"""Datasets by name."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from http.client import HTTPException
+from pathlib import Path
+
+import numpy as np
+
+from everlearn.data.folders import ByClass, Dataset, read_folder
+from everlearn.errors import EverlearnError, brief
+from everlearn.storage import home
+
+DIGIT_NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+
+
+def data_root() -> Path:
+    """Where named datasets are downloaded to, and where a local copy is looked for."""
+    return Path(os.environ.get("EVERLEARN_DATA") or home() / "data")
+
+
+def load_dataset(data: str | os.PathLike[str]) -> Dataset:
+    """A dataset by name, or any folder of class folders."""
+    if not (isinstance(data, str) and data in NAMED):
+        if (folder := Path(data).expanduser()).is_dir():
+            return read_folder(folder)
+        raise EverlearnError(
+            f"{str(data)!r} is neither a folder nor a known dataset. "
+            f"Pass a folder of class folders, or one of: {', '.join(NAMED)}."
+        )
+    copy = data_root() / data
+    if copy.is_dir():
+        return read_folder(copy)
+    try:
+        return NAMED[data]()
+    except (OSError, RuntimeError, HTTPException) as error:
+        raise EverlearnError(
+            f"Could not download {data} ({brief(error)}). Check the connection, or put a copy in "
+            f"{copy} as train/<class>/*.png and test/<class>/*.png (EVERLEARN_DATA moves that place)."
+        ) from error
+
+
+def dataset_name(data: str | os.PathLike[str]) -> str:
+    """What a result calls its data: a name, never a path."""
+    return data if isinstance(data, str) and data in NAMED else Path(data).resolve().name
+
+
+def _digits() -> Dataset:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    pixels = (digits.images * 255 / 16).round().astype(np.uint8)
+    return Dataset(_by_class(pixels, digits.target, DIGIT_NAMES))
+
+
+def _cifar100() -> Dataset:
+    from torchvision.datasets import CIFAR100
+
+    splits = (CIFAR100(data_root(), train=train, download=True) for train in (True, False))
+    return Dataset(*(_by_class(split.data, split.targets, split.classes) for split in splits))
+
+
+def _by_class(images: Iterable[np.ndarray], labels: Iterable[int], names: Sequence[str]) -> ByClass:
+    classes: ByClass = {name: [] for name in names}
+    for image, label in zip(images, labels, strict=True):
+        classes[names[label]].append(image)
+    return classes
+
+
+NAMED: dict[str, Callable[[], Dataset]] = {"digits": _digits, "cifar100": _cifar100}

@@ -1,0 +1,102 @@
+"""The one road from a file, an array or a PIL image to the pixels that a model sees."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from everlearn.errors import EverlearnError, brief
+
+Source = str | os.PathLike[str] | Image.Image | np.ndarray
+
+
+def read_image(source: Source) -> Image.Image:
+    """An upright RGB image. Transparent areas become white."""
+    if not isinstance(source, str | os.PathLike | Image.Image | np.ndarray):
+        raise EverlearnError(
+            f"Expected an image but got a {type(source).__name__}. Pass paths or PIL images."
+        )
+    try:
+        if isinstance(source, np.ndarray):
+            if source.dtype.kind != "u":
+                raise TypeError(f"its pixels are {source.dtype}, not uint8")
+            return _to_rgb(Image.fromarray(source))
+        if isinstance(source, Image.Image):
+            return _to_rgb(source)
+        with Image.open(source) as image:
+            return _to_rgb(image)
+    except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
+        name = source if isinstance(source, str | os.PathLike) else "given in memory"
+        raise EverlearnError(
+            f"Cannot read the image {name} ({brief(error)}). "
+            "Remove it, or replace it with a whole PNG or JPEG file."
+        ) from error
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # 16 bits a pixel, which `convert` would clip to white
+        image = Image.fromarray((np.asarray(image) // 257).clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+class Images:
+    """Labelled images that are read only when asked for. `images[i]` is a PIL image."""
+
+    def __init__(self, sources: Iterable[Source], labels: Sequence[int] | None = None) -> None:
+        self.sources = list(sources)
+        self.labels = torch.tensor([0] * len(self) if labels is None else labels, dtype=torch.long)
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def __getitem__(self, index: int) -> Image.Image:
+        return read_image(self.sources[index])
+
+    def subset(self, indices: Iterable[int]) -> "Images":
+        chosen = [int(i) for i in indices]
+        return Images([self.sources[i] for i in chosen], self.labels[chosen].tolist())
+
+    def sample(self, count: int, generator: torch.Generator) -> "Images":
+        """Up to `count` different images, at random."""
+        return self.subset(torch.randperm(len(self), generator=generator)[:count].tolist())
+
+    def pixels(self, size: int) -> Tensor:
+        """The central square of each image, as bytes of shape [images, 3, size, size]."""
+        squares = np.empty((len(self), size, size, 3), np.uint8)
+        for i in range(len(self)):
+            squares[i] = ImageOps.fit(self[i], (size, size), Image.Resampling.BICUBIC)
+        return torch.from_numpy(squares).permute(0, 3, 1, 2)
+
+    def fingerprint(self) -> str:
+        """A hash of the pixels and labels. It reads every image, so it also finds a bad one."""
+        return self._survey[0]
+
+    def typical_size(self) -> int:
+        """The median of the images' shorter sides."""
+        return int(np.median(self._survey[1]))
+
+    @cached_property
+    def _survey(self) -> tuple[str, list[int]]:
+        digest, sides = hashlib.sha256(self.labels.numpy().tobytes()), []
+        for i in range(len(self)):
+            image = self[i]
+            digest.update(image.tobytes())
+            sides.append(min(image.size))
+        return digest.hexdigest(), sides
+
+
+def as_images(images: Any) -> Images:
+    """Accept what users pass to `predict`: a collection of images, or a single one."""
+    if isinstance(images, Images):
+        return images
+    single = isinstance(images, str | os.PathLike | Image.Image) or not isinstance(images, Iterable)
+    return Images([images] if single else images)

@@ -1,0 +1,100 @@
+"""Cutting a dataset into a stream of tasks."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+
+from everlearn.data.folders import Dataset
+from everlearn.data.images import Images, Source
+from everlearn.errors import EverlearnError
+from everlearn.seeding import generator
+from everlearn.settings import CommonSettings
+
+HELD_OUT = 5  # one image in five
+
+
+@dataclass(frozen=True, repr=False)
+class Task:
+    """Some new classes and their images. A label is a position in `classes`."""
+
+    classes: tuple[str, ...]
+    train: Images
+    val: Images
+    test: Images
+    stream_length: int | None = None
+    """How many tasks the stream holds, where that is known."""
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.train)} train, {len(self.val)} val, {len(self.test)} test"
+        return f"Task({', '.join(self.classes)}: {sizes})"
+
+
+def even_sizes(n_classes: int, n_tasks: int | None = None) -> list[int]:
+    """Classes in each task. The first tasks take the remainder.
+
+    By default there are ten tasks, or fewer so that each has two classes.
+    """
+    if n_tasks is None:
+        n_tasks = max(1, min(10, n_classes // 2))
+    if not isinstance(n_tasks, int) or not 1 <= n_tasks <= n_classes:
+        raise EverlearnError(
+            f"Cannot cut {n_classes} classes into {n_tasks!r} tasks. "
+            f"Choose a whole number of tasks from 1 to {n_classes}."
+        )
+    size, remainder = divmod(n_classes, n_tasks)
+    return [size + (t < remainder) for t in range(n_tasks)]
+
+
+def make_tasks(dataset: Dataset, sizes: Sequence[int], settings: CommonSettings) -> list[Task]:
+    """Deal the classes out in an order that the seed fixes, and check every image."""
+    order = _shuffled(sorted(dataset.train), generator(settings.seed, "class order"))
+    tasks = []
+    for size, end in zip(sizes, accumulate(sizes), strict=True):
+        classes = tuple(order[end - size : end])
+        by_split = zip(*(_split(dataset, name, settings) for name in classes), strict=True)
+        train, val, test = (_labelled(by_class) for by_class in by_split)
+        tasks.append(Task(classes, train, val, test, stream_length=len(sizes)))
+    fingerprint(tasks)
+    return tasks
+
+
+def fingerprint(tasks: Sequence[Task]) -> str:
+    """A hash of every class name, label and pixel in the stream."""
+    parts = [(t.classes, [s.fingerprint() for s in (t.train, t.val, t.test)]) for t in tasks]
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+
+
+def _split(dataset: Dataset, name: str, settings: CommonSettings) -> list[list[Source]]:
+    """One class's training, validation and test images.
+
+    The test images do not depend on the seed, so no seed trains or tunes on another's test set.
+    """
+    train = dataset.train[name]
+    test = _shuffled(dataset.test.get(name, train), generator(0, "test", name))
+    if not dataset.test:
+        if len(train) < 2:
+            raise EverlearnError(
+                f"The class {name!r} has one image, which cannot serve both training and testing. "
+                "Add more images, or remove the class."
+            )
+        cut = max(1, len(test) // HELD_OUT)
+        test, train = test[:cut], test[cut:]
+    train = _shuffled(train, generator(settings.seed, "train", name))
+    if dataset.val:
+        val = _shuffled(dataset.val[name], generator(0, "val", name))[: settings.val_per_class]
+    else:
+        cut = len(train) - min(settings.val_per_class, len(train) // HELD_OUT)
+        train, val = train[:cut], train[cut:]
+    return [train[: settings.train_per_class], val, test[: settings.test_per_class]]
+
+
+def _shuffled(items: list, random: torch.Generator) -> list:
+    return [items[i] for i in torch.randperm(len(items), generator=random).tolist()]
+
+
+def _labelled(by_class: Sequence[list[Source]]) -> Images:
+    labels = [label for label, sources in enumerate(by_class) for _ in sources]
+    return Images((source for sources in by_class for source in sources), labels)

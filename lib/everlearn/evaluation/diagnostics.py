@@ -1,0 +1,69 @@
+"""Measurements that say why a learner forgets."""
+
+import copy
+from collections.abc import Sequence
+
+import ot
+import torch
+from torch import Tensor
+
+from everlearn.learners.base import Learner
+from everlearn.learners.prompted import PromptLearner
+from everlearn.prompts.pool import PromptPool
+
+
+def wasserstein(before: Tensor, after: Tensor) -> float:
+    """Table 2: the least mean L2 distance that moves one cloud of features onto the other."""
+    cost = torch.cdist(before.cpu().double(), after.cpu().double()).numpy()
+    return float(ot.emd2([], [], cost, numItermax=10**8))
+
+
+def drift(before: Tensor, after: Tensor) -> float:
+    """That distance in percent of a feature's length, which is comparable across backbones."""
+    return 100 * wasserstein(before, after) / float(before.norm(dim=1).mean())
+
+
+@torch.no_grad()
+def key_query_map(pool: PromptPool, queries: Sequence[Tensor]) -> list[list[float]]:
+    """Fig. 2: the mean |α|, with a row for the query's task and a column for the key's."""
+    by_component = [pool.weights(q).abs().mean(dim=(0, 1)) for q in queries]
+    return [[float(w[pool.owner == t].mean()) for t in range(len(queries))] for w in by_component]
+
+
+def accuracy(scores: Tensor, labels: Tensor) -> float:
+    return 100 * int((scores.argmax(dim=1).cpu() == labels).sum()) / len(labels)
+
+
+def trigger_rate(scores: Tensor, task: int, task_sizes: Sequence[int]) -> float:
+    """Fig. 3: the percentage of one task's images whose prediction lies in that task."""
+    within = scores.argmax(dim=1) - sum(task_sizes[:task])
+    return 100 * int(((within >= 0) & (within < task_sizes[task])).sum()) / len(scores)
+
+
+@torch.no_grad()
+def readings(
+    learner: Learner, features: Sequence[Tensor], labels: Sequence[Tensor]
+) -> dict[str, float]:
+    """A_N of one trained model, read in several ways. Both lists hold a tensor for each task.
+
+    Every reading is per image. `task_given` is told the task, so it is a ceiling and no result.
+    """
+    sizes, x = learner.task_sizes, torch.cat(list(features))
+    counts = [len(y) for y in labels]
+    task_of_image = torch.repeat_interleave(torch.tensor(counts))
+    elsewhere = task_of_image[:, None] != torch.repeat_interleave(torch.tensor(sizes))
+    scores = {"head": learner.head(x)}
+    if isinstance(learner, PromptLearner) and learner.ova:
+        refitted = copy.deepcopy(learner.ova)
+        refitted.refit(learner.settings.refit_penalty)
+        scores |= {
+            "ova_only": learner.ova(x),
+            "ova_logits": learner.weighted_scores(x, learner.ova, "logits"),
+            "ova_probabilities": learner.weighted_scores(x, learner.ova, "probabilities"),
+            "ova_refit": learner.weighted_scores(x, refitted, learner.settings.ova_multiplies),
+        }
+    scores["task_given"] = scores["head"].masked_fill(elsewhere.to(x.device), -torch.inf)
+    return {
+        name: sum(map(accuracy, rows.split(counts), labels)) / len(counts)
+        for name, rows in scores.items()
+    }

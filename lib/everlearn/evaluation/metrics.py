@@ -1,0 +1,26 @@
+"""Summaries of an accuracy matrix, in which a[i][t] is the accuracy on task t after task i."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+Matrix = Sequence[Sequence[float]]
+
+
+def average_accuracy(a: Matrix) -> float:
+    """A_N: the mean of the last row. Every task counts the same, whatever its size."""
+    return fmean(a[-1])
+
+
+def forgetting(a: Matrix) -> float:
+    """F_N: best earlier accuracy minus final accuracy, averaged over all tasks but the last."""
+    drops = [max(row[t] for row in a[t:-1]) - a[-1][t] for t in range(len(a) - 1)]
+    return fmean(drops) if drops else 0.0
+
+
+def forgetting_per_step(a: Matrix) -> float:
+    """What CODA's release calls forgetting: the mean drop of the old tasks in one step.
+
+    It is usually far smaller than F_N, so the two never belong in one column.
+    """
+    steps = [fmean(a[i - 1][t] - a[i][t] for t in range(i)) for i in range(1, len(a))]
+    return fmean(steps) if steps else 0.0

@@ -1,0 +1,71 @@
+"""The one-versus-all head g, the prototypes that it trains on, and the task scores."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from everlearn.heads.linear import GrowingLinear
+
+
+class OvaHead(nn.Module):
+    """Asks of every class, separately, "is it you?". Old tasks are present as stored features."""
+
+    prototypes: Tensor
+    prototype_labels: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.linear = GrowingLinear(width)
+        self.register_buffer("prototypes", torch.empty(0, width))
+        self.register_buffer("prototype_labels", torch.empty(0, dtype=torch.long))
+
+    def grow(self, classes: int) -> None:
+        self.linear.grow(2 * classes)
+
+    def logits(self, features: Tensor) -> Tensor:
+        """[batch, classes, 2]: a logit for "no" and one for "yes"."""
+        return self.linear(features).unflatten(-1, (-1, 2))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """p_c as [batch, classes]. A row need not sum to one."""
+        return self.logits(features).softmax(dim=-1)[..., 1]
+
+    def loss(self, features: Tensor, labels: Tensor) -> Tensor:
+        """Eq. 4, −log p_y − Σ_{c≠y} log(1 − p_c), averaged over the batch and the prototypes."""
+        no, yes = self.logits(torch.cat([features, self.prototypes])).unbind(-1)
+        labels = torch.cat([labels, self.prototype_labels])
+        is_class = labels[:, None] == torch.arange(yes.shape[1], device=labels.device)
+        # A softmax over two logits is the sigmoid of their difference.
+        total = F.binary_cross_entropy_with_logits(yes - no, is_class.float(), reduction="sum")
+        return total / len(labels)
+
+    def remember(self, features: Tensor, labels: Tensor) -> None:
+        self.prototypes = torch.cat([self.prototypes, features.detach()])
+        self.prototype_labels = torch.cat([self.prototype_labels, labels])
+
+    def refit(self, penalty: float) -> None:
+        """Our addition: minimise Eq. 4 afresh on the prototypes, where all tasks weigh the same."""
+        if not len(self.prototypes):
+            return
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+        solver = torch.optim.LBFGS(self.parameters(), max_iter=200, line_search_fn="strong_wolfe")
+
+        def objective() -> Tensor:
+            solver.zero_grad()
+            value = self.loss(self.prototypes[:0], self.prototype_labels[:0])
+            value = value + penalty * self.linear.weight.square().sum()
+            value.backward()
+            return value
+
+        solver.step(objective)
+
+
+def task_scores(p: Tensor, task_sizes: list[int]) -> Tensor:
+    """Eq. 6: for each task, the largest p_c among its classes. [batch, tasks]."""
+    return torch.stack([part.amax(dim=1) for part in p.split(task_sizes, dim=1)], dim=1)
+
+
+def weigh_by_task(outputs: Tensor, scores: Tensor, task_sizes: list[int]) -> Tensor:
+    """Eq. 7: each output of the head h, times the score of the task that its class is in."""
+    return outputs * scores.repeat_interleave(torch.tensor(task_sizes).to(scores.device), dim=1)

@@ -1,0 +1,184 @@
+"""The training loop that every method shares."""
+
+import math
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from everlearn.data.batches import augment, count_steps, map_images, shuffled_batches
+from everlearn.data.images import Images, Source, as_images
+from everlearn.data.tasks import Task
+from everlearn.errors import EverlearnError
+from everlearn.hardware import pick_device, pick_dtype
+from everlearn.heads.linear import GrowingLinear
+from everlearn.prompts.backbones import load_backbone, weights_fingerprint
+from everlearn.prompts.vit import PromptedViT
+from everlearn.seeding import generator
+from everlearn.settings import Settings
+from everlearn.storage import write_model
+
+FORMAT, FORMAT_VERSION = "everlearn model", 1
+
+
+class Learner(nn.Module):
+    """A ViT and a head h that learn one task at a time. A method overrides the hooks at the end."""
+
+    method: ClassVar[str]
+    defaults: ClassVar[dict[str, Any]] = {}
+    trains_backbone: ClassVar[bool] = False
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.device = pick_device(settings.device)
+        self.dtype = pick_dtype(settings.precision, self.device)
+        self.task_classes: list[tuple[str, ...]] = []
+        self.build_vit(settings.image_size or settings.min_image_size)
+        self.head = GrowingLinear(self.vit.width).to(self.device)
+
+    @property
+    def classes(self) -> list[str]:
+        return [name for names in self.task_classes for name in names]
+
+    @property
+    def task_sizes(self) -> list[int]:
+        return [len(names) for names in self.task_classes]
+
+    @property
+    def first_new_class(self) -> int:
+        return sum(self.task_sizes[:-1])
+
+    def learn(self, task: Task) -> None:
+        """Add the task's classes, from its training images alone. A failure changes nothing."""
+        if known := sorted(set(task.classes) & set(self.classes)):
+            raise EverlearnError(
+                f"The model already knows {known[0]!r}, and {self.method} cannot go back to a "
+                "class. Leave that class out, or start a new learner."
+            )
+        s = self.settings
+        if not self.task_classes and s.image_size is None:
+            self.build_vit(max(s.min_image_size, min(task.train.typical_size(), s.max_image_size)))
+        before = {name: tensor.clone() for name, tensor in self.learned_tensors().items()}
+        self.task_classes.append(task.classes)
+        try:
+            self.begin_task(task)
+            self._train(task.train)
+            self.end_task(task)
+        except BaseException:
+            self.task_classes.pop()
+            self.restore(before)
+            raise
+        finally:
+            self.zero_grad()
+
+    @torch.enable_grad()
+    def _train(self, images: Images) -> None:
+        s, random = self.settings, self.random("batches")
+        steps = count_steps(images, s.batch_size, s.epochs)
+        optimiser = torch.optim.Adam(self.parameter_groups(), fused=True)
+        cosine = torch.optim.lr_scheduler.LambdaLR(
+            optimiser, lambda step: (1 + math.cos(math.pi * step / steps)) / 2
+        )
+        size, title = self.vit.image_size, f"{self.method}, task {len(self.task_classes)}"
+        batches = shuffled_batches(images, size, s.batch_size, s.epochs, self.device, random)
+        for step, (pixels, labels) in enumerate(tqdm(batches, title, steps, leave=False)):
+            self.before_step(step / steps)
+            features = self.encode(augment(pixels, s.min_crop, s.flip, random))
+            loss = self.loss(features, labels + self.first_new_class)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            cosine.step()
+            self.after_step()
+        if not loss.isfinite():
+            raise EverlearnError(f"Training diverged in {title}. Lower the learning rates.")
+
+    def predict(self, images: Iterable[Source] | Images | Source) -> list[str]:
+        """A class name for each path or PIL image, which depends on that image alone."""
+        if not (classes := self.classes):
+            raise EverlearnError("The model has learned no class yet. Call learn(task) first.")
+        if not len(images := as_images(images)):
+            return []
+        best = self.over(images, lambda pixels: self.scores(self.encode(pixels)).argmax(dim=1))
+        return [classes[i] for i in best.tolist()]
+
+    def features(self, images: Images) -> Tensor:
+        """What the heads see, as [images, D]."""
+        return self.over(images, self.encode)
+
+    def over(self, images: Images, function: Callable[..., Tensor], *extras: Tensor) -> Tensor:
+        return map_images(function, images, self.vit.image_size, self.device, self.dtype, *extras)
+
+    def random(self, purpose: str) -> torch.Generator:
+        return generator(self.settings.seed, purpose, len(self.task_classes))
+
+    def build_vit(self, image_size: int) -> None:
+        """A frozen ViT holds its weights in the working precision; a trained one in float32."""
+        model = load_backbone(self.settings.backbone, image_size)
+        model.requires_grad_(self.trains_backbone)
+        model.to(torch.float32 if self.trains_backbone else self.dtype)
+        self.vit = PromptedViT(model, self.settings.normalize).to(self.device)
+
+    def learned_tensors(self) -> dict[str, Tensor]:
+        """All that training has changed. A frozen backbone is not among it."""
+        tensors = self.state_dict().items()
+        return {k: v for k, v in tensors if self.trains_backbone or not k.startswith("vit.")}
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        """The inverse of `learned_tensors`. Shapes follow the source, since they grow by task."""
+        own = self.state_dict(keep_vars=True)
+        for name in self.learned_tensors():
+            own[name].data = tensors[name].to(self.device)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder that `everlearn.load_learner` reads."""
+        manifest = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "method": self.method,
+            "settings": self.settings.model_dump(),
+            "backbone_weights": weights_fingerprint(self.settings.backbone),
+            "image_size": self.vit.image_size,
+            "task_classes": self.task_classes,
+        }
+        write_model(Path(folder), manifest, self.learned_tensors())
+
+    # The hooks.
+
+    def begin_task(self, task: Task) -> None:
+        self.head.grow(len(task.classes))
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": self.head.parameters(), "lr": self.settings.head_lr}]
+
+    def before_step(self, progress: float) -> None:
+        """`progress` runs from 0 towards 1 within a task."""
+
+    def encode(self, pixels: Tensor) -> Tensor:
+        with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
+            return self.vit(pixels)
+
+    def loss(self, features: Tensor, labels: Tensor) -> Tensor:
+        """Cross-entropy among the current task's classes, which leaves the old rows of h alone."""
+        first = self.first_new_class
+        return F.cross_entropy(self.head(features)[:, first:], labels - first)
+
+    def after_step(self) -> None:
+        """Runs once the optimiser has moved."""
+
+    def end_task(self, task: Task) -> None:
+        """The last chance to look at this task's images."""
+
+    def scores(self, features: Tensor) -> Tensor:
+        """[batch, classes]. The largest score in a row is the prediction."""
+        return self.head(features).softmax(dim=1)
+
+    def extra_memory(self) -> dict[str, int]:
+        """Bytes kept about old data, beyond the model's own weights (Table 7)."""
+        return {}

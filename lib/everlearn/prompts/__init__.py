@@ -1,0 +1,1 @@
+"""The prompted ViT, the prompt pool and the basis of old queries."""

@@ -1,0 +1,115 @@
+"""Pretrained ViTs as timm models. Weights are real or there is an error: never random."""
+
+import copy
+import hashlib
+import re
+from functools import lru_cache
+
+import timm
+import torch
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from safetensors.torch import load_file
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.layers import Attention
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import Tensor, nn
+
+from everlearn.errors import EverlearnError, brief
+
+# Checkpoints in their publishers' own layout: timm's architecture, pixel mean, pixel standard
+# deviation and the layer norms' epsilon.
+PUBLISHED = {
+    "facebook/dinov2-small": (
+        "vit_small_patch14_dinov2",
+        IMAGENET_DEFAULT_MEAN,
+        IMAGENET_DEFAULT_STD,
+        1e-6,
+    ),
+    "google/vit-base-patch16-224": ("vit_base_patch16_224", (0.5,) * 3, (0.5,) * 3, 1e-12),
+}
+RENAMES = {
+    r"^vit\.": "",
+    r"^embeddings\.cls_token": "cls_token",
+    r"^embeddings\.position_embeddings": "pos_embed",
+    r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
+    r"^layernorm": "norm",
+    r"^encoder\.layer": "blocks",
+    r"layernorm_before": "norm1",
+    r"layernorm_after": "norm2",
+    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
+    r"attention\.attention": "attn",
+    r"attention\.output\.dense": "attn.proj",
+    r"intermediate\.dense": "mlp.fc1",
+    r"output\.dense": "mlp.fc2",
+}
+
+
+def load_backbone(name: str, image_size: int) -> VisionTransformer:
+    """A fresh copy of the named ViT, for inputs of the nearest whole number of patches."""
+    model = copy.deepcopy(_pretrained(name))
+    patch = model.patch_embed.patch_size[0]
+    side = max(1, round(image_size / patch)) * patch
+    model.set_input_size(img_size=(side, side))
+    return model
+
+
+@lru_cache
+def weights_fingerprint(name: str) -> str:
+    """Tells apart checkpoints that go by one name, which can differ by points of accuracy."""
+    digest = hashlib.sha256()
+    for _, tensor in sorted(_pretrained(name).state_dict().items()):
+        digest.update(tensor.contiguous().numpy())
+    return digest.hexdigest()[:16]
+
+
+@lru_cache(maxsize=1)
+def _pretrained(name: str) -> VisionTransformer:
+    try:
+        with torch.random.fork_rng(devices=[]):  # building a model draws throwaway weights
+            if name in PUBLISHED:
+                model = _from_publisher(name)
+            else:
+                model = timm.create_model(name, pretrained=True, num_classes=0)
+    except Exception as error:  # the hub, its HTTP client and timm each raise their own kinds
+        raise EverlearnError(
+            f"Could not load the pretrained weights of {name!r} ({brief(error)}). Check the name "
+            f"and the connection to huggingface.co. Backbones are {', '.join(PUBLISHED)} and "
+            "timm's ViTs; 'local-dir:FOLDER' reads a timm model from disk."
+        ) from error
+    if not isinstance(model, VisionTransformer) or not all(map(_is_plain, model.blocks)):
+        raise EverlearnError(
+            f"{name!r} is not a plain Vision Transformer, so it cannot take prompts. "
+            "Choose one such as 'vit_small_patch16_224.augreg_in21k'."
+        )
+    return model.eval()
+
+
+def _is_plain(block: nn.Module) -> bool:
+    plain = type(block) is Block and type(block.attn) is Attention
+    return plain and getattr(block.attn, "gate", None) is None
+
+
+def _from_publisher(name: str) -> nn.Module:
+    architecture, mean, std, eps = PUBLISHED[name]
+    cached = try_to_load_from_cache(name, "model.safetensors")
+    path = cached if isinstance(cached, str) else hf_hub_download(name, "model.safetensors")
+    overlay = {"mean": mean, "std": std}
+    model = timm.create_model(architecture, num_classes=0, pretrained_cfg_overlay=overlay)
+    model.load_state_dict(_timm_names(load_file(path)))
+    for module in model.modules():
+        if isinstance(module, nn.LayerNorm):
+            module.eps = eps
+    return model
+
+
+def _timm_names(published: dict[str, Tensor]) -> dict[str, Tensor]:
+    weights = {}
+    for key, tensor in published.items():
+        if not key.startswith(("classifier.", "embeddings.mask_token")):
+            for pattern, replacement in RENAMES.items():
+                key = re.sub(pattern, replacement, key)
+            weights[key] = tensor
+    for key in [key for key in weights if ".query." in key]:
+        parts = [weights.pop(key.replace("query", part)) for part in ("query", "key", "value")]
+        weights[key.replace("query", "qkv")] = torch.cat(parts)
+    return weights

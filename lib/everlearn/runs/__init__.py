@@ -1,0 +1,1 @@
+"""Profiles, experiments, stored results and the command line."""

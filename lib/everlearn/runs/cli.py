@@ -1,0 +1,85 @@
+"""The `everlearn` command. Heavy imports wait until a command runs."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import everlearn
+from everlearn.errors import EverlearnError
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise EverlearnError(f"{message}. See '{self.prog} --help'.")
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="everlearn", description="Learn new classes without the old images.")
+    parser.add_argument("--version", action="version", version=everlearn.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    run = commands.add_parser("run", help="teach a method a stream of tasks and score it")
+    run.add_argument("method", metavar="METHOD", help="koppa, coda, ft or ft++")
+    run.add_argument("--tasks", type=int, metavar="N", help="default: 10, or one per two classes")
+    _add_shared_options(run, "result.json")
+    run.set_defaults(action=_run)
+    return parser
+
+
+def _add_shared_options(command: argparse.ArgumentParser, output: str) -> None:
+    add = command.add_argument
+    add("--data", metavar="NAME|FOLDER", help="a dataset's name or a folder of class folders")
+    add(
+        "--profile",
+        metavar="P",
+        help="quick, laptop or paper (default: EVERLEARN_PROFILE or quick)",
+    )
+    add("--seed", type=int, default=0, metavar="S", help="default: 0")
+    add("--device", metavar="D", help="cpu, cuda, cuda:1 or mps (default: the fastest present)")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change a setting; repeatable",
+    )
+    add("--fresh", action="store_true", help="train again even if this run has finished before")
+    add("--out", type=Path, required=True, metavar="DIR", help=f"the folder for {output}")
+
+
+def _shared_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    keywords: dict[str, Any] = {"device": arguments.device} if arguments.device else {}
+    for item in arguments.set:
+        key, equals, value = item.partition("=")
+        if not equals:
+            raise EverlearnError(f"--set {item} has no value. Write it as in --set epochs=5.")
+        if key in {*vars(arguments), "n_tasks"} - {"device"}:
+            raise EverlearnError(f"{key} has an option of its own. Pass that instead of --set.")
+        keywords[key] = value
+    return keywords | {name: getattr(arguments, name) for name in ("profile", "seed", "fresh")}
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    from everlearn.storage import check_writable
+
+    keywords = _shared_keywords(arguments)
+    check_writable(arguments.out)
+    result = everlearn.run(arguments.method, arguments.data, arguments.tasks, **keywords)
+    result.save(arguments.out)
+    print(result)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exits with 0, with 2 after a user's mistake, or with 130 when interrupted."""
+    try:
+        arguments = build_parser().parse_args(argv)
+        arguments.action(arguments)
+    except EverlearnError as error:
+        print(f"everlearn: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("everlearn: interrupted.", file=sys.stderr)
+        return 130
+    return 0

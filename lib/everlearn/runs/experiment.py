@@ -1,0 +1,113 @@
+"""One method, taught one stream of tasks and scored after each."""
+
+import os
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from everlearn.data.datasets import dataset_name
+from everlearn.data.tasks import Task, fingerprint
+from everlearn.errors import EverlearnError
+from everlearn.evaluation.evaluator import Evaluator
+from everlearn.learners.base import Learner
+from everlearn.learners.checkpoint import load_learner
+from everlearn.prompts.backbones import weights_fingerprint
+from everlearn.runs.api import create_learner, load_tasks
+from everlearn.runs.profiles import active_profile, make_settings
+from everlearn.runs.provenance import provenance
+from everlearn.runs.result import FILE_NAME, Result, load_result
+from everlearn.runs.store import changed_settings, command_line, run_folder
+from everlearn.storage import check_writable
+
+
+@dataclass
+class Experiment:
+    """A finished run with its tasks and its trained learner, for those who want to look inside."""
+
+    result: Result
+    tasks: list[Task]
+    folder: Path
+
+    @cached_property
+    def learner(self) -> Learner:
+        return load_learner(self.folder / "model", device=self.result.settings["device"])
+
+
+def run(
+    method: str,
+    data: str | os.PathLike[str] | None = None,
+    n_tasks: int | None = None,
+    *,
+    profile: str | None = None,
+    seed: int = 0,
+    fresh: bool = False,
+    **settings: Any,
+) -> Result:
+    """Teach `method` the tasks of `data` in turn, and score it after each.
+
+    A run that has finished before with the same settings, images and code is read from the
+    store instead, unless `fresh` is true.
+    """
+    return experiment(
+        method, data, n_tasks, profile=profile, seed=seed, fresh=fresh, **settings
+    ).result
+
+
+def experiment(
+    method: str,
+    data: str | os.PathLike[str] | None = None,
+    n_tasks: int | None = None,
+    *,
+    profile: str | None = None,
+    seed: int = 0,
+    fresh: bool = False,
+    **settings: Any,
+) -> Experiment:
+    """As `run`, but keeps hold of the tasks and the learner."""
+    data = active_profile(profile).data if data is None else data
+    learner = create_learner(method, profile=profile, seed=seed, **settings)
+    tasks = load_tasks(data, n_tasks, profile=profile, seed=seed, **settings)
+    s, name = learner.settings, dataset_name(data)
+    changes = changed_settings(s, make_settings(profile, seed, learner.defaults))
+    words = ("run", learner.method, "--data", name, "--tasks", len(tasks))
+    command = command_line(*words, profile=s.profile, seed=seed, changes=changes)
+    origin = provenance(command, learner.device, learner.dtype)
+    identity = {
+        "method": learner.method,
+        "data": name,
+        "data_fingerprint": fingerprint(tasks),
+        "backbone_weights": weights_fingerprint(s.backbone),
+        "settings": s.model_dump(),
+    }
+    folder = run_folder(origin, identity)
+    if fresh or not (folder / FILE_NAME).exists():
+        check_writable(folder)
+        measured = _teach(learner, tasks)
+        learner.save(folder / "model")
+        Result(**identity, **measured, changes=changes, provenance=origin).save(folder)
+    return Experiment(load_result(folder), tasks, folder)
+
+
+def _teach(learner: Learner, tasks: list[Task]) -> dict[str, Any]:
+    held_out = [getattr(task, learner.settings.evaluate_on) for task in tasks]
+    if not all(held_out):
+        raise EverlearnError(
+            "A task has no validation images. Set val_per_class above 0, and give each class "
+            "at least five training images."
+        )
+    evaluator, seconds = Evaluator(learner), 0.0
+    with tqdm(tasks, learner.method, unit="task", leave=False) as bar:
+        for task, images in zip(bar, held_out, strict=True):
+            start = time.perf_counter()
+            learner.learn(task)
+            seconds += time.perf_counter() - start
+            evaluator.add(images)
+    return evaluator.summary() | {
+        "train_seconds": seconds,
+        "task_classes": learner.task_classes,
+        "image_size": learner.vit.image_size,
+    }

@@ -1,0 +1,72 @@
+"""Where a result came from."""
+
+import hashlib
+import json
+import platform
+import subprocess
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel
+
+import everlearn
+from everlearn.hardware import describe
+
+PACKAGE = Path(everlearn.__file__).parent
+
+
+class Provenance(BaseModel):
+    command: str
+    """Makes the same run again."""
+    commit: str | None
+    """Ends in `-dirty` if the library had uncommitted changes. None outside a git install."""
+    code: str
+    """A hash of the library's source."""
+    hardware: str
+    precision: str
+    versions: dict[str, str]
+    date: str
+
+
+def provenance(command: str, device: torch.device, dtype: torch.dtype) -> Provenance:
+    versions = {"everlearn": everlearn.__version__, "python": platform.python_version()}
+    versions |= {name: metadata.version(name) for name in ("torch", "timm", "numpy", "pillow")}
+    return Provenance(
+        command=command,
+        commit=_commit(),
+        code=_code_hash(),
+        hardware=describe(device),
+        precision=str(dtype).removeprefix("torch."),
+        versions=versions,
+        date=datetime.now(UTC).date().isoformat(),
+    )
+
+
+@cache
+def _code_hash() -> str:
+    """Of all the source that can change a number, which leaves out the plots."""
+    digest = hashlib.sha256()
+    for path in sorted(PACKAGE.rglob("*.py")):
+        if path.parent.name != "display":
+            digest.update(path.read_text(encoding="utf-8").encode())
+    return digest.hexdigest()[:16]
+
+
+@cache
+def _commit() -> str | None:
+    def git(*arguments: str) -> str:
+        command = ["git", "-C", str(PACKAGE), *arguments]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+    try:
+        # An installed copy may sit inside someone else's repository, where it is not tracked.
+        git("ls-files", "--error-unmatch", "__init__.py")
+        changed = git("status", "--porcelain", "--", "*.py")
+        return git("rev-parse", "HEAD") + ("-dirty" if changed else "")
+    except (OSError, subprocess.CalledProcessError):
+        installed = next(iter(metadata.distributions(name="everlearn")), None)
+        origin = json.loads((installed and installed.read_text("direct_url.json")) or "{}")
+        return origin.get("vcs_info", {}).get("commit_id")

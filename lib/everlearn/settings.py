@@ -1,0 +1,119 @@
+"""Every choice that shapes a run. The defaults are the paper's; profiles scale them down."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+
+from everlearn.errors import EverlearnError, unknown
+
+CountOrNone = Annotated[
+    PositiveInt | None, BeforeValidator(lambda value: None if value in ("none", "None") else value)
+]
+
+
+class CommonSettings(BaseModel):
+    """Which images a run sees, and what it runs on."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    profile: str = "paper"
+    """The profile that the other settings started from."""
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    """Fixes the class order, the choice of images, the starting weights and the batches."""
+    device: str = "auto"
+    """`cpu`, `cuda`, `cuda:1`, `mps`, or `auto` for the fastest one present."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the backbone. `auto` is bfloat16 where the hardware has instructions for it."""
+    train_per_class: CountOrNone = None
+    """At most this many training images of each class; `none` takes all."""
+    val_per_class: int = Field(default=0, ge=0)
+    """Validation images of each class, held out from training (at most a fifth of them)."""
+    test_per_class: CountOrNone = None
+    """At most this many test images of each class; `none` takes all."""
+
+    @classmethod
+    def checked(cls, values: dict[str, Any]) -> Self:
+        """Build settings from a user's values, which may be text from the command line."""
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = str(problem["loc"][0])
+            if problem["type"] == "extra_forbidden":
+                raise unknown("setting", name, cls.model_fields) from None
+            raise EverlearnError(
+                f"Cannot set {name} to {problem['input']!r}. {problem['msg']}."
+            ) from None
+
+
+class Settings(CommonSettings):
+    """The settings of the methods that learn on a ViT."""
+
+    evaluate_on: Literal["test", "val"] = "test"
+    """The split that a run scores. Tune with `val`."""
+    backbone: str = "google/vit-base-patch16-224"
+    """That, `facebook/dinov2-small`, or the name of a timm ViT."""
+    image_size: CountOrNone = None
+    """Side of the input in pixels. `none` follows the first task's images, within the limits."""
+    min_image_size: int = Field(default=224, ge=1)
+    """Smaller images are enlarged to this."""
+    max_image_size: int = Field(default=224, ge=1)
+    """Larger images are reduced to this."""
+    normalize: bool = True
+    """Normalise pixels as the checkpoint expects. CODA's release feeds [0, 1] instead."""
+
+    epochs: int = Field(default=20, ge=1)
+    """Passes over each task."""
+    batch_size: int = Field(default=128, ge=1)
+    """Images in a training step."""
+    head_lr: float = Field(default=1e-3, gt=0)
+    """Adam's starting rate for the heads. Every rate decays along a cosine within a task."""
+    prompt_lr: float = Field(default=1e-3, gt=0)
+    """The rate for prompts."""
+    key_lr: float = Field(default=1e-3, gt=0)
+    """The rate for keys and masks."""
+    backbone_lr: float = Field(default=1e-4, gt=0)
+    """The rate for the ViT itself, in the methods that fine-tune it."""
+    min_crop: float = Field(default=0.08, gt=0, le=1)
+    """The smallest share of an image's area that a random crop keeps."""
+    flip: bool = True
+    """Mirror half of the training images."""
+
+    prompt_layers: int = Field(default=5, ge=1)
+    """How many of the first layers take a prompt."""
+    prompt_length: int = Field(default=8, ge=2, multiple_of=2)
+    """Vectors in a prompt: half for the attention keys, half for the values."""
+    pool_size: int = Field(default=100, ge=1)
+    """Components of a layer's pool, split evenly over the tasks (at least one each)."""
+    components_per_task: int = Field(default=10, ge=1)
+    """Used instead of `pool_size` when the number of tasks is not known."""
+    masks: bool = False
+    """CODA's learned masks on the query (Eq. 1)."""
+    train_prompts: bool = True
+    """False leaves the pool as it started: the control for whether prompts matter."""
+
+    projection: Literal["lookahead", "afterwards", "none"] = "lookahead"
+    """How KOPPA keeps new keys orthogonal to old queries."""
+    lookahead_share: float = Field(default=0.5, ge=0, le=1)
+    """The share of a task's steps in which projected keys train."""
+    basis_rule: Literal["literal", "scaled", "gpm"] = "literal"
+    """How the basis Q takes in a new task."""
+    epsilon: float = Field(default=0.975, gt=0, le=1)
+    """The share of energy that Q keeps."""
+    basis_samples: int = Field(default=200, ge=1)
+    """Training images of a task whose queries update Q."""
+
+    ova: bool = False
+    """Add the one-versus-all head to a prompt method."""
+    prototypes: int = Field(default=100, ge=0)
+    """Features stored for each task."""
+    ova_multiplies: Literal["probabilities", "logits"] = "probabilities"
+    """What the task scores multiply in Eq. 7."""
+    ova_trains_prompts: bool = False
+    """Let the gradient of the one-versus-all loss reach the prompts."""
+    ova_refit: bool = False
+    """After each task, fit the one-versus-all head afresh on the prototypes alone."""
+    refit_penalty: float = Field(default=1e-2, gt=0)
+    """The weight penalty of that refit."""
