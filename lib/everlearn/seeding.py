@@ -1,6 +1,8 @@
 """Random streams that depend on the seed and on their purpose, and on nothing else."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -13,3 +15,11 @@ def generator(seed: int, *purpose: object) -> torch.Generator:
     """
     digest = hashlib.sha256(ascii((seed, *purpose)).encode()).digest()
     return torch.Generator().manual_seed(int.from_bytes(digest[:7]))
+
+
+@contextmanager
+def seeded_globally(random: torch.Generator) -> Iterator[None]:
+    """For code that draws from PyTorch's global generator, which is then put back as it was."""
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        torch.manual_seed(random.initial_seed())
+        yield

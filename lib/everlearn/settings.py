@@ -12,7 +12,7 @@ CountOrNone = Annotated[
 
 
 class CommonSettings(BaseModel):
-    """Which images a run sees, and what it runs on."""
+    """What a run runs on, which images it sees, and how it goes through them."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
@@ -32,6 +32,14 @@ class CommonSettings(BaseModel):
     """Validation images of each class, held out from training (at most a fifth of them)."""
     test_per_class: CountOrNone = None
     """At most this many test images of each class; `none` takes all."""
+    epochs: int = Field(default=20, ge=1)
+    """Passes over each task."""
+    batch_size: int = Field(default=128, ge=1)
+    """Images in a training step."""
+    min_crop: float = Field(default=0.08, gt=0, le=1)
+    """The smallest share of an image's area that a random crop keeps."""
+    flip: bool = True
+    """Mirror half of the training images."""
 
     @classmethod
     def checked(cls, values: dict[str, Any]) -> Self:
@@ -64,10 +72,6 @@ class Settings(CommonSettings):
     normalize: bool = True
     """Normalise pixels as the checkpoint expects. CODA's release feeds [0, 1] instead."""
 
-    epochs: int = Field(default=20, ge=1)
-    """Passes over each task."""
-    batch_size: int = Field(default=128, ge=1)
-    """Images in a training step."""
     head_lr: float = Field(default=1e-3, gt=0)
     """Adam's starting rate for the heads. Every rate decays along a cosine within a task."""
     prompt_lr: float = Field(default=1e-3, gt=0)
@@ -76,10 +80,6 @@ class Settings(CommonSettings):
     """The rate for keys and masks."""
     backbone_lr: float = Field(default=1e-4, gt=0)
     """The rate for the ViT itself, in the methods that fine-tune it."""
-    min_crop: float = Field(default=0.08, gt=0, le=1)
-    """The smallest share of an image's area that a random crop keeps."""
-    flip: bool = True
-    """Mirror half of the training images."""
 
     prompt_layers: int = Field(default=5, ge=1)
     """How many of the first layers take a prompt."""
@@ -96,7 +96,7 @@ class Settings(CommonSettings):
 
     projection: Literal["lookahead", "afterwards", "none"] = "lookahead"
     """How KOPPA keeps new keys orthogonal to old queries."""
-    lookahead_share: float = Field(default=0.5, ge=0, le=1)
+    lookahead_share: float = Field(default=0.5, gt=0, le=1)
     """The share of a task's steps in which projected keys train."""
     basis_rule: Literal["literal", "scaled", "gpm"] = "literal"
     """How the basis Q takes in a new task."""
@@ -117,3 +117,22 @@ class Settings(CommonSettings):
     """After each task, fit the one-versus-all head afresh on the prototypes alone."""
     refit_penalty: float = Field(default=1e-2, gt=0)
     """The weight penalty of that refit."""
+
+
+class BranchSettings(CommonSettings):
+    """The settings of clone-and-branch. The paper gives no recipe, so these defaults are ours."""
+
+    network: str = "resnet50.a1_in1k"
+    """The name of a timm CNN, or `torchvision:` and the name of one of torchvision's."""
+    pretrained: bool = True
+    """False trains the base from random weights."""
+    image_size: int = Field(default=96, ge=16)
+    """Side of the input in pixels."""
+    base_epochs: int = Field(default=6, ge=1)
+    """Passes over the base's classes. `epochs` counts a branch's."""
+    lr: float = Field(default=1e-3, gt=0)
+    """Adam's starting rate for the convolutions."""
+    head_lr: float = Field(default=1e-2, gt=0)
+    """The rate for a new head."""
+    rule: Literal["joint", "calibrated"] = "joint"
+    """How heads are combined: the paper's one softmax, or after our correction of their scales."""

@@ -63,13 +63,14 @@ def map_images(
     device: torch.device,
     dtype: torch.dtype,
     *extras: Tensor,
+    cpu_chunk: int = 16,
 ) -> Tensor:
     """Apply `function(pixels, *extras)` to all the images, a chunk at a time.
 
     A kernel may round differently for another batch size. In bfloat16 that is enough to turn a
     close decision, so there every chunk is padded to the same size.
     """
-    chunk = 16 if device.type == "cpu" else 128
+    chunk = cpu_chunk if device.type == "cpu" else 128
     outputs = []
     for rows in torch.arange(len(images)).split(chunk):
         inputs = [images.subset(rows.tolist()).pixels(size).to(device) / 255]

@@ -56,8 +56,19 @@ def _digits() -> Dataset:
 def _cifar100() -> Dataset:
     from torchvision.datasets import CIFAR100
 
-    splits = (CIFAR100(data_root(), train=train, download=True) for train in (True, False))
+    splits = (
+        CIFAR100(data_root() / "torchvision", train=train, download=True) for train in (True, False)
+    )
     return Dataset(*(_by_class(split.data, split.targets, split.classes) for split in splits))
+
+
+def _emnist() -> Dataset:
+    from torchvision.datasets import EMNIST
+
+    root = data_root() / "torchvision"  # where case is ignored, EMNIST/ would pass for a copy
+    splits = (EMNIST(root, "balanced", train=train, download=True) for train in (True, False))
+    # The published files store every image transposed.
+    return Dataset(*(_by_class(s.data.mT.numpy(), s.targets.tolist(), s.classes) for s in splits))
 
 
 def _by_class(images: Iterable[np.ndarray], labels: Iterable[int], names: Sequence[str]) -> ByClass:
@@ -67,4 +78,8 @@ def _by_class(images: Iterable[np.ndarray], labels: Iterable[int], names: Sequen
     return classes
 
 
-NAMED: dict[str, Callable[[], Dataset]] = {"digits": _digits, "cifar100": _cifar100}
+NAMED: dict[str, Callable[[], Dataset]] = {
+    "digits": _digits,
+    "cifar100": _cifar100,
+    "emnist": _emnist,
+}

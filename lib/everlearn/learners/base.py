@@ -1,6 +1,5 @@
-"""The training loop that every method shares."""
+"""What every method shares: learning a task, predicting and saving."""
 
-import math
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -9,9 +8,8 @@ from typing import Any, ClassVar
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from tqdm.auto import tqdm
 
-from everlearn.data.batches import augment, count_steps, map_images, shuffled_batches
+from everlearn.data.batches import map_images
 from everlearn.data.images import Images, Source, as_images
 from everlearn.data.tasks import Task
 from everlearn.errors import EverlearnError
@@ -22,6 +20,7 @@ from everlearn.prompts.vit import PromptedViT
 from everlearn.seeding import generator
 from everlearn.settings import Settings
 from everlearn.storage import write_model
+from everlearn.training import train
 
 FORMAT, FORMAT_VERSION = "everlearn model", 1
 
@@ -77,27 +76,13 @@ class Learner(nn.Module):
         finally:
             self.zero_grad()
 
-    @torch.enable_grad()
     def _train(self, images: Images) -> None:
-        s, random = self.settings, self.random("batches")
-        steps = count_steps(images, s.batch_size, s.epochs)
-        optimiser = torch.optim.Adam(self.parameter_groups(), fused=True)
-        cosine = torch.optim.lr_scheduler.LambdaLR(
-            optimiser, lambda step: (1 + math.cos(math.pi * step / steps)) / 2
-        )
+        def loss_of(pixels: Tensor, labels: Tensor) -> Tensor:
+            return self.loss(self.encode(pixels), labels + self.first_new_class)
+
         size, title = self.vit.image_size, f"{self.method}, task {len(self.task_classes)}"
-        batches = shuffled_batches(images, size, s.batch_size, s.epochs, self.device, random)
-        for step, (pixels, labels) in enumerate(tqdm(batches, title, steps, leave=False)):
-            self.before_step(step / steps)
-            features = self.encode(augment(pixels, s.min_crop, s.flip, random))
-            loss = self.loss(features, labels + self.first_new_class)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            cosine.step()
-            self.after_step()
-        if not loss.isfinite():
-            raise EverlearnError(f"Training diverged in {title}. Lower the learning rates.")
+        groups, random = self.parameter_groups(), self.random("batches")
+        train(groups, loss_of, images, size, self.settings, random, title, self.after_step)
 
     def predict(self, images: Iterable[Source] | Images | Source) -> list[str]:
         """A class name for each path or PIL image, which depends on that image alone."""
@@ -157,9 +142,6 @@ class Learner(nn.Module):
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": self.head.parameters(), "lr": self.settings.head_lr}]
 
-    def before_step(self, progress: float) -> None:
-        """`progress` runs from 0 towards 1 within a task."""
-
     def encode(self, pixels: Tensor) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
             return self.vit(pixels)
@@ -169,8 +151,8 @@ class Learner(nn.Module):
         first = self.first_new_class
         return F.cross_entropy(self.head(features)[:, first:], labels - first)
 
-    def after_step(self) -> None:
-        """Runs once the optimiser has moved."""
+    def after_step(self, progress: float) -> None:
+        """Runs once the optimiser has moved. `progress` is 1 after a task's last step."""
 
     def end_task(self, task: Task) -> None:
         """The last chance to look at this task's images."""

@@ -48,20 +48,17 @@ class Koppa(PromptLearner):
         ahead = torch.cat([keys.old, self.basis.project(keys.new)])
         return self.pool.mix(self.pool.weights(query, ahead))
 
-    def after_step(self) -> None:
-        """The naive alternative: a plain step on K, and the projection afterwards."""
-        if self.phase_one and self.settings.projection == "afterwards":
+    def after_step(self, progress: float) -> None:
+        if not self.phase_one:
+            return
+        if self.settings.projection == "afterwards":  # the naive way: step on K, then project
             self._project_keys()
-
-    def before_step(self, progress: float) -> None:
-        """Phase 2: K becomes K⊥ and is frozen, while prompts and heads go on training."""
-        if self.phase_one and progress >= self.settings.lookahead_share:
+        if progress >= self.settings.lookahead_share:  # phase 2: K becomes K⊥ and is frozen
             self._project_keys()
             self.pool.keys.requires_grad_(False)
             self.phase_one = False
 
     def end_task(self, task: Task) -> None:
-        self.before_step(progress=1.0)
         super().end_task(task)
         if self.settings.projection != "none":
             chosen = task.train.sample(self.settings.basis_samples, self.random("basis"))

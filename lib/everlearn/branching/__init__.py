@@ -1,0 +1,1 @@
+"""Clone-and-branch, and the search for how many layers to share."""

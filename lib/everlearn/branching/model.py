@@ -1,0 +1,186 @@
+"""A base network, and branches that share its first layers."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from everlearn.branching.calibration import calibrate, logit_scale
+from everlearn.branching.graph import CutGraph
+from everlearn.branching.networks import load_cnn
+from everlearn.data.batches import map_images
+from everlearn.data.images import Images, Source, as_images
+from everlearn.data.tasks import Task
+from everlearn.errors import EverlearnError
+from everlearn.hardware import pick_device, pick_dtype
+from everlearn.seeding import generator, seeded_globally
+from everlearn.settings import BranchSettings
+from everlearn.storage import damaged, read_model, write_model
+from everlearn.training import train
+
+FORMAT, FORMAT_VERSION = "everlearn branched model", 1
+CALIBRATION_IMAGES = 256
+
+
+class Branch(nn.Module):
+    """The layers after cut n, ending in a new head for `classes`."""
+
+    scale: Tensor
+
+    def __init__(self, graph: CutGraph, n: int, classes: Sequence[str]) -> None:
+        super().__init__()
+        self.n, self.classes, self.tail = n, tuple(classes), graph.tail(n)
+        old = self.tail.get_submodule(graph.head_name).get_parameter("weight")
+        head = nn.Linear(old.shape[1], len(classes), device=old.device)
+        for parameter in head.parameters():
+            nn.init.zeros_(parameter)
+        self.tail.set_submodule(graph.head_name, head)
+        self.register_buffer("scale", torch.tensor([0.0, 1.0], device=old.device))
+
+
+class BranchedNetwork(nn.Module):
+    """`learn` the base's classes first. Every later task becomes a branch; the base never changes."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, settings: BranchSettings, download: bool = True) -> None:
+        super().__init__()
+        self.settings = settings
+        self.device = pick_device(settings.device)
+        self.dtype = pick_dtype(settings.precision, self.device)
+        with seeded_globally(generator(settings.seed, "network")):
+            cnn, mean, std = load_cnn(settings.network, settings.pretrained and download)
+        self.graph = CutGraph(cnn.to(self.device, memory_format=torch.channels_last))  # type: ignore[call-overload]
+        self.parts: Any = nn.ModuleList()  # the base, which is a branch at n = 0, then the others
+        for name, values in (("mean", mean), ("std", std)):
+            self.register_buffer(name, torch.tensor(values, device=self.device).view(-1, 1, 1))
+
+    @property
+    def classes(self) -> list[str]:
+        return [name for part in self.parts for name in part.classes]
+
+    def learn(self, task: Task, shared: int = 0) -> None:
+        self.attach(self.train_branch(task, shared))
+
+    def train_branch(self, task: Task, n: int) -> Branch:
+        """Clone what follows cut n and train the clone on `task`. The network stays as it is."""
+        if known := sorted(set(task.classes) & set(self.classes)):
+            raise EverlearnError(f"The network already knows {known[0]!r}. Leave that class out.")
+        if n and not self.parts:
+            raise EverlearnError("There is no base to share yet. Learn the first task with n = 0.")
+        s, random = self.settings, generator(self.settings.seed, "branch", len(self.parts))
+        if min(len(task.train), s.batch_size) < 3:
+            raise EverlearnError(
+                "Batch norm needs batches of several images. Give the task at least 3 training "
+                "images, and set batch_size to 3 or more."
+            )
+        if not self.parts:
+            s = s.model_copy(update={"epochs": s.base_epochs})
+        with seeded_globally(random):  # dropout draws from the global generator
+            branch = Branch(self.graph, n, task.classes).train().requires_grad_()
+            forward = self._alone(branch)
+            head = list(branch.tail.get_submodule(self.graph.head_name).parameters())
+            body = [p for p in branch.parameters() if all(p is not h for h in head)]
+            groups = [{"params": head, "lr": s.head_lr}, {"params": body, "lr": s.lr}]
+
+            def loss_of(pixels: Tensor, labels: Tensor) -> Tensor:
+                return F.cross_entropy(forward(pixels), labels)
+
+            title = f"branch at n = {n}" if self.parts else "base"
+            train(groups, loss_of, task.train, s.image_size, s, random, title)
+        branch.eval().requires_grad_(False)
+        sample = task.train.sample(CALIBRATION_IMAGES, random)
+        branch.scale = logit_scale(self.branch_logits(branch, sample))
+        return branch
+
+    def attach(self, branch: Branch) -> None:
+        self.parts.append(branch.eval().requires_grad_(False))
+        if len(self.parts) == 1:  # from now on, cuts go through the trained base
+            self.graph = CutGraph(branch.tail)
+
+    def logits_function(self, *extra: Branch) -> Callable[[Tensor], Tensor]:
+        """Pixels to all heads' logits side by side, with one pass through the base."""
+        branches = [*self.parts[1:], *extra]
+        base = self.graph.tapped([branch.n for branch in branches])
+
+        def logits(pixels: Tensor) -> Tensor:
+            with self._autocast():
+                own, taps = base(self._normalised(pixels))
+                others = [b.tail(*tap) for b, tap in zip(branches, taps, strict=True)]
+            return torch.cat([own, *others], dim=1).float()
+
+        return logits
+
+    def logits(self, images: Images) -> Tensor:
+        return self._over(images, self.logits_function())
+
+    def branch_logits(self, branch: Branch, images: Images) -> Tensor:
+        """The logits of one branch, which need not be attached."""
+        return self._over(images, self._alone(branch))
+
+    def predict(self, images: Iterable[Source] | Images | Source) -> list[str]:
+        """A class name for each path or PIL image, which depends on that image alone."""
+        if not (classes := self.classes):
+            raise EverlearnError("The network has learned no class yet. Call learn(task) first.")
+        if not len(images := as_images(images)):
+            return []
+        scores = combine(self.logits(images), self.parts, self.settings.rule)
+        return [classes[i] for i in scores.argmax(dim=1).tolist()]
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the base once, and of each branch only what follows its cut."""
+        manifest = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "settings": self.settings.model_dump(),
+            "parts": [{"n": part.n, "classes": part.classes} for part in self.parts],
+        }
+        write_model(Path(folder), manifest, self.state_dict())
+
+    def _alone(self, branch: Branch) -> Callable[[Tensor], Tensor]:
+        trunk = self.graph.trunk(branch.n)
+
+        def logits(pixels: Tensor) -> Tensor:
+            with self._autocast():
+                with torch.no_grad():  # so the backward pass ends at the cut
+                    crossing = trunk(self._normalised(pixels))
+                return branch.tail(*crossing).float()
+
+        return logits
+
+    def _normalised(self, pixels: Tensor) -> Tensor:
+        return ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
+
+    def _over(self, images: Images, function: Callable[[Tensor], Tensor]) -> Tensor:
+        size = self.settings.image_size
+        return map_images(function, images, size, self.device, self.dtype, cpu_chunk=128)
+
+
+def combine(logits: Tensor, parts: Sequence[Branch], rule: str) -> Tensor:
+    """Eq. 2: one softmax over all heads' logits, as they are or after `calibrate`."""
+    if rule == "calibrated":
+        heads = logits.split([len(part.classes) for part in parts], dim=1)
+        logits = torch.cat([calibrate(z, p.scale) for z, p in zip(heads, parts, strict=True)], 1)
+    return logits.softmax(dim=1)
+
+
+def load_branched(folder: str | os.PathLike[str], *, device: str = "auto") -> BranchedNetwork:
+    """Open what `BranchedNetwork.save` wrote. It needs no download."""
+    manifest, tensors = read_model(Path(folder), FORMAT, FORMAT_VERSION)
+    try:
+        settings = BranchSettings.checked({**manifest["settings"], "device": device})
+        network = BranchedNetwork(settings, download=not manifest["parts"])
+        for part in manifest["parts"]:
+            network.attach(Branch(network.graph, part["n"], part["classes"]))
+        network.load_state_dict(tensors)
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise damaged(Path(folder), error) from error
+    return network

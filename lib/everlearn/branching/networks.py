@@ -1,0 +1,28 @@
+"""CNNs by name, from timm or torchvision."""
+
+from typing import Any
+
+import timm
+import torchvision
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import nn
+
+from everlearn.errors import EverlearnError, brief
+
+TORCHVISION = "torchvision:"
+
+
+def load_cnn(name: str, pretrained: bool) -> tuple[nn.Module, Any, Any]:
+    """The network, and the pixel mean and standard deviation that it expects."""
+    try:
+        if name.startswith(TORCHVISION):
+            weights = "DEFAULT" if pretrained else None
+            model = torchvision.models.get_model(name.removeprefix(TORCHVISION), weights=weights)
+            return model, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+        model = timm.create_model(name, pretrained=pretrained)
+        return model, model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
+    except Exception as error:  # the hubs, their HTTP clients and both libraries raise many kinds
+        raise EverlearnError(
+            f"Could not load the network {name!r} ({brief(error)}). Check the name and the "
+            "connection, or set pretrained=false to train from random weights."
+        ) from error

@@ -1,0 +1,47 @@
+"""The one training loop. Every method and every branch is trained by it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from everlearn.data.batches import augment, count_steps, shuffled_batches
+from everlearn.data.images import Images
+from everlearn.errors import EverlearnError
+from everlearn.settings import CommonSettings
+
+
+@torch.enable_grad()
+def train(
+    groups: list[dict[str, Any]],
+    loss_of: Callable[[Tensor, Tensor], Tensor],
+    images: Images,
+    size: int,
+    settings: CommonSettings,
+    random: torch.Generator,
+    title: str,
+    after_step: Callable[[float], None] = lambda progress: None,
+) -> None:
+    """Adam with a cosine decay on `loss_of(pixels, labels)`, over augmented batches.
+
+    `groups` are the optimiser's parameter groups. `after_step` is told the share of steps done.
+    """
+    s, optimiser = settings, torch.optim.Adam(groups, fused=True)
+    device = optimiser.param_groups[0]["params"][0].device
+    steps = count_steps(images, s.batch_size, s.epochs)
+    cosine = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: (1 + math.cos(math.pi * step / steps)) / 2
+    )
+    batches = shuffled_batches(images, size, s.batch_size, s.epochs, device, random)
+    for step, (pixels, labels) in enumerate(tqdm(batches, title, steps, leave=False), start=1):
+        loss = loss_of(augment(pixels, s.min_crop, s.flip, random), labels)
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        cosine.step()
+        after_step(step / steps)
+    if not loss.isfinite():
+        raise EverlearnError(f"Training diverged in {title}. Lower the learning rates.")
