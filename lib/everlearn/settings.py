@@ -64,11 +64,11 @@ class Settings(CommonSettings):
     backbone: str = "google/vit-base-patch16-224"
     """That, `facebook/dinov2-small`, or the name of a timm ViT."""
     image_size: CountOrNone = None
-    """Side of the input in pixels. `none` follows the first task's images, within the limits."""
+    """Side of the input in pixels. `none`: 2.5 times the first task's images, within the limits."""
     min_image_size: int = Field(default=224, ge=1)
-    """Smaller images are enlarged to this."""
+    """The lower limit."""
     max_image_size: int = Field(default=224, ge=1)
-    """Larger images are reduced to this."""
+    """The upper limit, which photographs reach."""
     normalize: bool = True
     """Normalise pixels as the checkpoint expects. CODA's release feeds [0, 1] instead."""
 

@@ -35,10 +35,10 @@ class Task:
 def even_sizes(n_classes: int, n_tasks: int | None = None) -> list[int]:
     """Classes in each task. The first tasks take the remainder.
 
-    By default there are ten tasks, or fewer so that each has two classes.
+    By default there are ten tasks, or fewer so that each has at least three classes.
     """
     if n_tasks is None:
-        n_tasks = max(1, min(10, n_classes // 2))
+        n_tasks = max(1, min(10, n_classes // 3))
     if not isinstance(n_tasks, int) or not 1 <= n_tasks <= n_classes:
         raise EverlearnError(
             f"Cannot cut {n_classes} classes into {n_tasks!r} tasks. "

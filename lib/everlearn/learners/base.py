@@ -23,6 +23,7 @@ from everlearn.storage import write_model
 from everlearn.training import train
 
 FORMAT, FORMAT_VERSION = "everlearn model", 1
+ENLARGEMENT = 2.5  # at its own size, a 32-pixel image would be only four patches
 
 
 class Learner(nn.Module):
@@ -62,7 +63,8 @@ class Learner(nn.Module):
             )
         s = self.settings
         if not self.task_classes and s.image_size is None:
-            self.build_vit(max(s.min_image_size, min(task.train.typical_size(), s.max_image_size)))
+            wanted = round(ENLARGEMENT * task.train.typical_size())
+            self.build_vit(max(s.min_image_size, min(wanted, s.max_image_size)))
         before = {name: tensor.clone() for name, tensor in self.learned_tensors().items()}
         self.task_classes.append(task.classes)
         try:

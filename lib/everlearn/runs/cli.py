@@ -22,7 +22,7 @@ def build_parser() -> Parser:
 
     run = commands.add_parser("run", help="teach a method a stream of tasks and score it")
     run.add_argument("method", metavar="METHOD", help="koppa, coda, ft or ft++")
-    run.add_argument("--tasks", type=int, metavar="N", help="default: 10, or one per two classes")
+    run.add_argument("--tasks", type=int, metavar="N", help="default: 10, or one per three classes")
     _add_shared_options(run, "result.json")
     run.set_defaults(action=_run)
     return parser

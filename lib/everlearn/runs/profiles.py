@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from everlearn.errors import unknown
-from everlearn.settings import Settings
+from everlearn.settings import BranchSettings, Settings
 
 
 @dataclass(frozen=True)
@@ -16,29 +16,76 @@ class Profile:
     """The dataset that the chapters use."""
     settings: dict[str, Any]
     """Departures from the defaults in `Settings`."""
+    branching: dict[str, Any]
+    """Departures from the defaults in `BranchSettings`."""
 
 
-_SMALL = {
-    "backbone": "facebook/dinov2-small",
-    "epochs": 3,
-    "min_crop": 0.6,
-    "val_per_class": 25,
-    "prompt_lr": 0.03,  # at the paper's 1e-3, prompts barely move in so few steps
-    "backbone_lr": 1e-5,
-}
-_QUICK = {"train_per_class": 60, "min_image_size": 56, "batch_size": 16, "flip": False}
-_LAPTOP = {"train_per_class": 100, "test_per_class": 25, "min_image_size": 84, "batch_size": 32}
-
-PROFILES = {
-    profile.name: profile
-    for profile in (
-        Profile("quick", "the digits in 5 tasks, DINOv2-small", "digits", _SMALL | _QUICK),
-        Profile(
-            "laptop", "part of CIFAR-100 in 10 tasks, DINOv2-small", "cifar100", _SMALL | _LAPTOP
-        ),
-        Profile("paper", "all of CIFAR-100 in 10 tasks, ViT-B/16", "cifar100", {}),
-    )
-}
+QUICK = Profile(
+    "quick",
+    "scikit-learn's digits, DINOv2-small and ResNet-18",
+    "digits",
+    settings={
+        "train_per_class": 60,
+        "val_per_class": 25,
+        "backbone": "facebook/dinov2-small",
+        "min_image_size": 42,
+        "max_image_size": 140,
+        "epochs": 3,
+        "batch_size": 16,
+        "prompt_lr": 0.03,
+        "key_lr": 0.01,
+        "backbone_lr": 1e-5,
+        "min_crop": 0.9,
+        "flip": False,
+    },
+    branching={
+        "train_per_class": 60,
+        "val_per_class": 25,
+        "network": "resnet18.a1_in1k",
+        "image_size": 32,
+        "base_epochs": 4,
+        "epochs": 4,
+        "batch_size": 32,
+        "min_crop": 0.9,
+        "flip": False,
+    },
+)
+LAPTOP = Profile(
+    "laptop",
+    "part of CIFAR-100, DINOv2-small and ResNet-18",
+    "cifar100",
+    settings={
+        "train_per_class": 100,
+        "val_per_class": 25,
+        "test_per_class": 25,
+        "backbone": "facebook/dinov2-small",
+        "min_image_size": 84,
+        "epochs": 3,
+        "batch_size": 32,
+        "prompt_lr": 0.03,  # at the paper's 1e-3, prompts barely move in so few steps
+        "backbone_lr": 1e-5,
+        "min_crop": 0.6,
+    },
+    branching={
+        "train_per_class": 50,
+        "val_per_class": 20,
+        "test_per_class": 20,
+        "network": "resnet18.a1_in1k",
+        "image_size": 48,
+        "base_epochs": 3,
+        "epochs": 2,
+        "batch_size": 64,
+        "min_crop": 0.8,
+    },
+)
+PAPER = Profile(
+    "paper",
+    "all of CIFAR-100, ViT-B/16 and ResNet-50",
+    "cifar100",
+    settings={},
+    branching={"val_per_class": 50, "epochs": 4, "min_crop": 0.6},
+)
+PROFILES = {profile.name: profile for profile in (QUICK, LAPTOP, PAPER)}
 
 
 def active_profile(name: str | None = None) -> Profile:
@@ -51,6 +98,14 @@ def active_profile(name: str | None = None) -> Profile:
 
 def make_settings(profile: str | None, seed: int, changes: dict[str, Any]) -> Settings:
     chosen = active_profile(profile)
+    return Settings.checked(chosen.settings | _start(chosen, seed) | changes)
+
+
+def make_branch_settings(profile: str | None, seed: int, changes: dict[str, Any]) -> BranchSettings:
+    chosen = active_profile(profile)
+    return BranchSettings.checked(chosen.branching | _start(chosen, seed) | changes)
+
+
+def _start(profile: Profile, seed: int) -> dict[str, Any]:
     device = os.environ.get("EVERLEARN_DEVICE") or "auto"
-    start = {"profile": chosen.name, "seed": seed, "device": device}
-    return Settings.checked(chosen.settings | start | changes)
+    return {"profile": profile.name, "seed": seed, "device": device}
