@@ -10,21 +10,34 @@ from typing import TYPE_CHECKING, Any
 from everlearn.errors import EverlearnError
 
 if TYPE_CHECKING:
+    from everlearn.branching.model import load_branched
+    from everlearn.branching.search import search_shared_layers
     from everlearn.learners.checkpoint import load_learner
     from everlearn.runs.api import create_learner, load_tasks
     from everlearn.runs.experiment import run
     from everlearn.runs.result import load_result
 
 __version__ = "0.1.0"
-__all__ = ["EverlearnError", "create_learner", "load_learner", "load_result", "load_tasks", "run"]
+__all__ = [
+    "EverlearnError",
+    "create_learner",
+    "load_branched",
+    "load_learner",
+    "load_result",
+    "load_tasks",
+    "run",
+    "search_shared_layers",
+]
 
 # Imported on first use, so that `everlearn --help` does not wait for PyTorch.
 _HOMES = {
     "create_learner": "runs.api",
+    "load_branched": "branching.model",
     "load_learner": "learners.checkpoint",
     "load_result": "runs.result",
     "load_tasks": "runs.api",
     "run": "runs.experiment",
+    "search_shared_layers": "branching.search",
 }
 
 

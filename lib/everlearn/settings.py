@@ -131,8 +131,6 @@ class BranchSettings(CommonSettings):
     base_epochs: int = Field(default=6, ge=1)
     """Passes over the base's classes. `epochs` counts a branch's."""
     lr: float = Field(default=1e-3, gt=0)
-    """Adam's starting rate for the convolutions."""
-    head_lr: float = Field(default=1e-2, gt=0)
-    """The rate for a new head."""
+    """Adam's starting rate, the same wherever the cut is."""
     rule: Literal["joint", "calibrated"] = "joint"
     """How heads are combined: the paper's one softmax, or after our correction of their scales."""

@@ -1,6 +1,5 @@
 """Files that are written whole or not at all, and carry the version of their format."""
 
-import hashlib
 import json
 import os
 import uuid
@@ -9,13 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
-import safetensors.torch
-from safetensors import SafetensorError
-from torch import Tensor
 
 from everlearn.errors import EverlearnError, brief
-
-MANIFEST = "model.json"
 
 
 def home() -> Path:
@@ -75,30 +69,3 @@ def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
     if newer:
         raise EverlearnError(f"{path} was written by a newer Everlearn. Upgrade to open it.")
     return content
-
-
-def write_model(folder: Path, manifest: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
-    """Write the tensors under a new name, then switch the manifest over to them."""
-    content = safetensors.torch.save({k: v.detach().cpu().contiguous() for k, v in tensors.items()})
-    digest = hashlib.sha256(content).hexdigest()[:16]
-    current = _tensor_file(folder, digest)
-    write_bytes(current, content)
-    write_json(folder / MANIFEST, {**manifest, "tensors": digest})
-    for stale in set(folder.glob(_tensor_file(folder, "[0-9a-f]" * 16).name)) - {current}:
-        stale.unlink(missing_ok=True)
-
-
-def read_model(folder: Path, kind: str, version: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The manifest and the tensors, on the CPU. Nothing is unpickled."""
-    manifest = read_json(folder / MANIFEST, kind, version)
-    try:
-        content = _tensor_file(folder, manifest["tensors"]).read_bytes()
-        if hashlib.sha256(content).hexdigest()[:16] != manifest["tensors"]:
-            raise ValueError("its tensors do not match their checksum")
-        return manifest, safetensors.torch.load(content)
-    except (OSError, KeyError, ValueError, SafetensorError) as error:
-        raise damaged(folder, error) from error
-
-
-def _tensor_file(folder: Path, digest: str) -> Path:
-    return folder / f"tensors-{digest}.safetensors"

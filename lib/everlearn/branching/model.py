@@ -17,9 +17,10 @@ from everlearn.data.images import Images, Source, as_images
 from everlearn.data.tasks import Task
 from everlearn.errors import EverlearnError
 from everlearn.hardware import pick_device, pick_dtype
+from everlearn.model_files import read_model, write_model
 from everlearn.seeding import generator, seeded_globally
 from everlearn.settings import BranchSettings
-from everlearn.storage import damaged, read_model, write_model
+from everlearn.storage import damaged
 from everlearn.training import train
 
 FORMAT, FORMAT_VERSION = "everlearn branched model", 1
@@ -84,9 +85,7 @@ class BranchedNetwork(nn.Module):
         with seeded_globally(random):  # dropout draws from the global generator
             branch = Branch(self.graph, n, task.classes).train().requires_grad_()
             forward = self._alone(branch)
-            head = list(branch.tail.get_submodule(self.graph.head_name).parameters())
-            body = [p for p in branch.parameters() if all(p is not h for h in head)]
-            groups = [{"params": head, "lr": s.head_lr}, {"params": body, "lr": s.lr}]
+            groups = [{"params": branch.parameters(), "lr": s.lr}]
 
             def loss_of(pixels: Tensor, labels: Tensor) -> Tensor:
                 return F.cross_entropy(forward(pixels), labels)
@@ -132,15 +131,17 @@ class BranchedNetwork(nn.Module):
         scores = combine(self.logits(images), self.parts, self.settings.rule)
         return [classes[i] for i in scores.argmax(dim=1).tolist()]
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
+    def save(self, folder: str | os.PathLike[str], *extra: Branch) -> None:
         """Write the base once, and of each branch only what follows its cut."""
+        parts = [*self.parts, *extra]
         manifest = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
             "settings": self.settings.model_dump(),
-            "parts": [{"n": part.n, "classes": part.classes} for part in self.parts],
+            "parts": [{"n": part.n, "classes": part.classes} for part in parts],
         }
-        write_model(Path(folder), manifest, self.state_dict())
+        tensors = nn.ModuleList(parts).state_dict(prefix="parts.")
+        write_model(Path(folder), manifest, {"mean": self.mean, "std": self.std, **tensors})
 
     def _alone(self, branch: Branch) -> Callable[[Tensor], Tensor]:
         trunk = self.graph.trunk(branch.n)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import torch
 
@@ -46,6 +46,28 @@ def even_sizes(n_classes: int, n_tasks: int | None = None) -> list[int]:
         )
     size, remainder = divmod(n_classes, n_tasks)
     return [size + (t < remainder) for t in range(n_tasks)]
+
+
+def split_sizes(n_classes: int, split: Sequence[int]) -> list[int]:
+    """Classes in each task, from counts. Too many, but summing to 100, they are percentages."""
+    sizes = list(split)
+    if sum(split) == 100 > n_classes:
+        ends = [round(end * n_classes / 100) for end in accumulate(split, initial=0)]
+        sizes = [end - start for start, end in pairwise(ends)]
+    if min(sizes) < 1 or sum(sizes) > n_classes:
+        raise EverlearnError(
+            f"Cannot split {n_classes} classes as {','.join(map(str, split))}. Give each task "
+            f"at least one class, and at most {n_classes} in all."
+        )
+    return sizes
+
+
+def require_validation(tasks: Sequence[Task]) -> None:
+    if not all(len(task.val) for task in tasks):
+        raise EverlearnError(
+            "A task has no validation images. Set val_per_class above 0, and give each class "
+            "at least five training images."
+        )
 
 
 def make_tasks(dataset: Dataset, sizes: Sequence[int], settings: CommonSettings) -> list[Task]:

@@ -7,6 +7,7 @@ import ot
 import torch
 from torch import Tensor
 
+from everlearn.evaluation.metrics import accuracy
 from everlearn.learners.base import Learner
 from everlearn.learners.prompted import PromptLearner
 from everlearn.prompts.pool import PromptPool
@@ -28,10 +29,6 @@ def key_query_map(pool: PromptPool, queries: Sequence[Tensor]) -> list[list[floa
     """Fig. 2: the mean |α|, with a row for the query's task and a column for the key's."""
     by_component = [pool.weights(q).abs().mean(dim=(0, 1)) for q in queries]
     return [[float(w[pool.owner == t].mean()) for t in range(len(queries))] for w in by_component]
-
-
-def accuracy(scores: Tensor, labels: Tensor) -> float:
-    return 100 * int((scores.argmax(dim=1).cpu() == labels).sum()) / len(labels)
 
 
 def trigger_rate(scores: Tensor, task: int, task_sizes: Sequence[int]) -> float:

@@ -37,7 +37,7 @@ class Evaluator:
         else:
             self.latest = [learner.features(x) for x in self.images]
         scores = map(learner.scores, self.latest)
-        self.accuracy.append(list(map(diagnostics.accuracy, scores, self.labels)))
+        self.accuracy.append(list(map(metrics.accuracy, scores, self.labels)))
         self.drift.append([*map(diagnostics.drift, self.when_learned, self.latest), 0.0])
         self.when_learned.append(self.latest[-1])
         if isinstance(learner, Koppa):

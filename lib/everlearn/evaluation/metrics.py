@@ -1,9 +1,16 @@
-"""Summaries of an accuracy matrix, in which a[i][t] is the accuracy on task t after task i."""
+"""Accuracy, and summaries of the matrix whose a[i][t] is the accuracy on task t after task i."""
 
 from collections.abc import Sequence
 from statistics import fmean
 
+from torch import Tensor
+
 Matrix = Sequence[Sequence[float]]
+
+
+def accuracy(scores: Tensor, labels: Tensor) -> float:
+    """The percentage of rows whose largest score is at the label."""
+    return 100 * int((scores.argmax(dim=1).cpu() == labels).sum()) / len(labels)
 
 
 def average_accuracy(a: Matrix) -> float:

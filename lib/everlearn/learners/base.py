@@ -15,11 +15,11 @@ from everlearn.data.tasks import Task
 from everlearn.errors import EverlearnError
 from everlearn.hardware import pick_device, pick_dtype
 from everlearn.heads.linear import GrowingLinear
+from everlearn.model_files import write_model
 from everlearn.prompts.backbones import load_backbone, weights_fingerprint
 from everlearn.prompts.vit import PromptedViT
 from everlearn.seeding import generator
 from everlearn.settings import Settings
-from everlearn.storage import write_model
 from everlearn.training import train
 
 FORMAT, FORMAT_VERSION = "everlearn model", 1

@@ -6,9 +6,10 @@ from pathlib import Path
 from everlearn.errors import EverlearnError
 from everlearn.learners.base import FORMAT, FORMAT_VERSION, Learner
 from everlearn.learners.methods import find_method
+from everlearn.model_files import read_model
 from everlearn.prompts.backbones import weights_fingerprint
 from everlearn.settings import Settings
-from everlearn.storage import damaged, read_model
+from everlearn.storage import damaged
 
 
 def load_learner(folder: str | os.PathLike[str], *, device: str = "auto") -> Learner:

@@ -8,11 +8,16 @@ from typing import Any, NoReturn
 
 import everlearn
 from everlearn.errors import EverlearnError
+from everlearn.storage import check_writable
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise EverlearnError(f"{message}. See '{self.prog} --help'.")
+
+
+def sizes(text: str) -> list[int]:
+    return [int(size) for size in text.replace("/", ",").split(",")]
 
 
 def build_parser() -> Parser:
@@ -24,7 +29,30 @@ def build_parser() -> Parser:
     run.add_argument("method", metavar="METHOD", help="koppa, coda, ft or ft++")
     run.add_argument("--tasks", type=int, metavar="N", help="default: 10, or one per three classes")
     _add_shared_options(run, "result.json")
+    run.add_argument("--fresh", action="store_true", help="train even if this run is in the store")
     run.set_defaults(action=_run)
+
+    search = commands.add_parser("search", help="find how many layers each new branch can share")
+    add = search.add_argument
+    add("--threshold", type=float, default=2.0, metavar="T", help="points to give up (default: 2)")
+    add(
+        "--strategy",
+        default="crossing",
+        help="crossing, ei, pi, bisection, random, sweep, similarity",
+    )
+    add(
+        "--budget", type=int, metavar="N", help="trainings for each branch, with n = 0 (default: 7)"
+    )
+    add("--answer", default="largest", help="largest (default), or closest as in the paper")
+    search.set_defaults(action=_search)
+
+    curve = commands.add_parser("curve", help="train a branch at every cut")
+    curve.set_defaults(action=_curve)
+    for command, output in ((search, "search.json and model/"), (curve, "curve.json")):
+        command.add_argument(
+            "--split", type=sizes, default=[70, 30], help="classes in each task (default: 70,30)"
+        )
+        _add_shared_options(command, output)
     return parser
 
 
@@ -45,7 +73,6 @@ def _add_shared_options(command: argparse.ArgumentParser, output: str) -> None:
         metavar="KEY=VALUE",
         help="change a setting; repeatable",
     )
-    add("--fresh", action="store_true", help="train again even if this run has finished before")
     add("--out", type=Path, required=True, metavar="DIR", help=f"the folder for {output}")
 
 
@@ -58,23 +85,42 @@ def _shared_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
         if key in {*vars(arguments), "n_tasks"} - {"device"}:
             raise EverlearnError(f"{key} has an option of its own. Pass that instead of --set.")
         keywords[key] = value
-    return keywords | {name: getattr(arguments, name) for name in ("profile", "seed", "fresh")}
+    return keywords | {name: getattr(arguments, name) for name in ("data", "profile", "seed")}
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from everlearn.storage import check_writable
-
-    keywords = _shared_keywords(arguments)
-    check_writable(arguments.out)
-    result = everlearn.run(arguments.method, arguments.data, arguments.tasks, **keywords)
+    keywords = _shared_keywords(arguments) | {"n_tasks": arguments.tasks, "fresh": arguments.fresh}
+    result = everlearn.run(arguments.method, **keywords)
     result.save(arguments.out)
     print(result)
+
+
+def _search(arguments: argparse.Namespace) -> None:
+    from everlearn.runs.branch_runs import run_search
+    from everlearn.runs.branch_study import BranchStudy
+
+    study = BranchStudy(split=arguments.split, **_shared_keywords(arguments))
+    request = (arguments.threshold, arguments.strategy, arguments.budget, arguments.answer)
+    result, network = run_search(study, *request)
+    network.save(arguments.out / "model")
+    result.save(arguments.out)
+    print(result)
+
+
+def _curve(arguments: argparse.Namespace) -> None:
+    from everlearn.runs.branch_runs import run_curve
+    from everlearn.runs.branch_study import BranchStudy
+
+    curve = run_curve(BranchStudy(split=arguments.split, **_shared_keywords(arguments)))
+    curve.save(arguments.out)
+    print(curve)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exits with 0, with 2 after a user's mistake, or with 130 when interrupted."""
     try:
         arguments = build_parser().parse_args(argv)
+        check_writable(arguments.out)
         arguments.action(arguments)
     except EverlearnError as error:
         print(f"everlearn: {error}", file=sys.stderr)

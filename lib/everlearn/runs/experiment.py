@@ -10,8 +10,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from everlearn.data.datasets import dataset_name
-from everlearn.data.tasks import Task, fingerprint
-from everlearn.errors import EverlearnError
+from everlearn.data.tasks import Task, fingerprint, require_validation
 from everlearn.evaluation.evaluator import Evaluator
 from everlearn.learners.base import Learner
 from everlearn.learners.checkpoint import load_learner
@@ -19,7 +18,7 @@ from everlearn.prompts.backbones import weights_fingerprint
 from everlearn.runs.api import create_learner, load_tasks
 from everlearn.runs.profiles import active_profile, make_settings
 from everlearn.runs.provenance import provenance
-from everlearn.runs.result import FILE_NAME, Result, load_result
+from everlearn.runs.result import Result
 from everlearn.runs.store import changed_settings, command_line, run_folder
 from everlearn.storage import check_writable
 
@@ -84,28 +83,24 @@ def experiment(
         "settings": s.model_dump(),
     }
     folder = run_folder(origin, identity)
-    if fresh or not (folder / FILE_NAME).exists():
+    if fresh or not (folder / Result.file_name).exists():
         check_writable(folder)
         measured = _teach(learner, tasks)
         learner.save(folder / "model")
         Result(**identity, **measured, changes=changes, provenance=origin).save(folder)
-    return Experiment(load_result(folder), tasks, folder)
+    return Experiment(Result.load(folder), tasks, folder)
 
 
 def _teach(learner: Learner, tasks: list[Task]) -> dict[str, Any]:
-    held_out = [getattr(task, learner.settings.evaluate_on) for task in tasks]
-    if not all(held_out):
-        raise EverlearnError(
-            "A task has no validation images. Set val_per_class above 0, and give each class "
-            "at least five training images."
-        )
+    if learner.settings.evaluate_on == "val":
+        require_validation(tasks)
     evaluator, seconds = Evaluator(learner), 0.0
     with tqdm(tasks, learner.method, unit="task", leave=False) as bar:
-        for task, images in zip(bar, held_out, strict=True):
+        for task in bar:
             start = time.perf_counter()
             learner.learn(task)
             seconds += time.perf_counter() - start
-            evaluator.add(images)
+            evaluator.add(getattr(task, learner.settings.evaluate_on))
     return evaluator.summary() | {
         "train_seconds": seconds,
         "task_classes": learner.task_classes,

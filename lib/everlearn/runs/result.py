@@ -1,32 +1,20 @@
 """The result of a run, and its file."""
 
 import os
-from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import ClassVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
-
-from everlearn.runs.provenance import Provenance
-from everlearn.storage import damaged, read_json, write_json
-
-FORMAT, FORMAT_VERSION = "everlearn result", 1
-FILE_NAME = "result.json"
+from everlearn.runs.records import Record
 
 
-class Result(BaseModel):
+class Result(Record):
     """What one run measured. Accuracies, rates, drift and leakage are in percent."""
 
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+    format: ClassVar[str] = "everlearn result"
+    file_name: ClassVar[str] = "result.json"
 
-    format: str = FORMAT
-    """Always `everlearn result`."""
-    format_version: int = FORMAT_VERSION
-    """A file from an earlier version opens in every later one."""
     method: str
     """The method's name."""
-    data: str
-    """The dataset's name, or the last part of its folder's path."""
     average_accuracy: float
     """A_N, the mean of the matrix's last row."""
     forgetting: float
@@ -59,22 +47,11 @@ class Result(BaseModel):
     """Side of the input in pixels."""
     backbone_weights: str
     """A hash of the pretrained weights."""
-    data_fingerprint: str
-    """A hash of every image and label that the run used."""
-    changes: dict[str, Any]
-    """The settings that differ from the profile's for this method."""
-    settings: dict[str, Any]
-    """All settings."""
-    provenance: Provenance
-    """Command, commit, hardware, precision, package versions and date."""
 
     @property
     def drift(self) -> float:
         """The final drift, averaged over all tasks but the last."""
         return fmean(self.drift_matrix[-1][:-1] or [0.0])
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        write_json(Path(folder) / FILE_NAME, self.model_dump())
 
     def __str__(self) -> str:
         return (
@@ -83,14 +60,7 @@ class Result(BaseModel):
             f"average accuracy {self.average_accuracy:.2f}%, forgetting {self.forgetting:.2f} points"
         )
 
-    def __repr__(self) -> str:
-        return f"<Result of {self}>"
-
 
 def load_result(path: str | os.PathLike[str]) -> Result:
-    """Read a result file, or the one in a folder."""
-    file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
-    try:
-        return Result(**read_json(file, FORMAT, FORMAT_VERSION))
-    except ValidationError as error:
-        raise damaged(file, error) from error
+    """Read a `result.json`, or the one in a folder."""
+    return Result.load(path)

@@ -1,0 +1,99 @@
+"""What a branch at cut n achieves, and what it costs."""
+
+import time
+from collections.abc import Sequence
+
+import torch
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor, nn
+
+from everlearn.branching.model import Branch, BranchedNetwork, combine
+from everlearn.data.images import Images
+from everlearn.data.tasks import Task
+from everlearn.evaluation.metrics import accuracy
+
+TIMED_BATCH, TIMED_REPEATS = 64, 2
+
+
+class Trial(BaseModel):
+    """One trained branch. Accuracies are in percent, on validation images."""
+
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    n: int
+    """Convolutions shared with the base."""
+    base: float
+    """The base alone, on its own classes."""
+    branch: float
+    """The branch alone, on its own classes."""
+    joint: float
+    """All classes, by the paper's one softmax: L_Acc(n)."""
+    calibrated: float
+    """All classes, after each head's logits are standardised."""
+    saved_parameters: int
+    """Weights that the branch does not hold, because it shares them."""
+    branch_parameters: int
+    """Weights that it does hold."""
+    train_seconds: float
+    """Wall-clock time to train the branch."""
+    predict_milliseconds: float
+    """For one image in a batch of 64, through the base and all branches."""
+
+
+def pooled(tasks: Sequence[Task], split: str) -> Images:
+    """One split of several tasks, with the labels counted through all their classes."""
+    sources, labels, first = [], [], 0
+    for task in tasks:
+        images = getattr(task, split)
+        sources += images.sources
+        labels += (images.labels + first).tolist()
+        first += len(task.classes)
+    return Images(sources, labels)
+
+
+def count_parameters(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+class Bench:
+    """Trains branches for the last of `tasks`, on a network that knows the others."""
+
+    def __init__(self, network: BranchedNetwork, tasks: Sequence[Task]) -> None:
+        self.network, self.task = network, tasks[-1]
+        self.images = pooled(tasks, "val")
+        self.known_logits = network.logits(self.images)  # the same for every n
+
+    def trial(self, n: int) -> tuple[Trial, Branch]:
+        network, labels = self.network, self.images.labels
+        start = time.perf_counter()
+        branch = network.train_branch(self.task, n)
+        seconds = time.perf_counter() - start
+        new_logits = network.branch_logits(branch, self.images)
+        logits, parts = torch.cat([self.known_logits, new_logits], 1), [*network.parts, branch]
+        return Trial(
+            n=n,
+            base=self._alone(self.known_logits[:, : len(parts[0].classes)], first=0),
+            branch=self._alone(new_logits, first=len(network.classes)),
+            joint=accuracy(combine(logits, parts, "joint"), labels),
+            calibrated=accuracy(combine(logits, parts, "calibrated"), labels),
+            saved_parameters=count_parameters(network.graph.trunk(n)),
+            branch_parameters=count_parameters(branch),
+            train_seconds=round(seconds, 3),
+            predict_milliseconds=round(self._predict_milliseconds(branch), 4),
+        ), branch
+
+    def _alone(self, logits: Tensor, first: int) -> float:
+        labels = self.images.labels - first
+        own = (labels >= 0) & (labels < logits.shape[1])
+        return accuracy(logits.cpu()[own], labels[own])
+
+    @torch.no_grad()
+    def _predict_milliseconds(self, branch: Branch) -> float:
+        logits, size = self.network.logits_function(branch), self.network.settings.image_size
+        pixels = torch.zeros(TIMED_BATCH, 3, size, size, device=self.network.device)
+        times = []
+        for _ in range(TIMED_REPEATS):
+            start = time.perf_counter()
+            logits(pixels).cpu()
+            times.append(time.perf_counter() - start)
+        return 1000 * min(times) / TIMED_BATCH
