@@ -133,4 +133,4 @@ class BranchSettings(CommonSettings):
     lr: float = Field(default=1e-3, gt=0)
     """Adam's starting rate, the same wherever the cut is."""
     rule: Literal["joint", "calibrated"] = "joint"
-    """How heads are combined: the paper's one softmax, or after our correction of their scales."""
+    """How heads are combined: the paper's one softmax, or with our offset for each branch."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -31,16 +32,22 @@ def write_bytes(path: Path, content: bytes) -> None:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise EverlearnError(
-            f"Cannot write {path} ({brief(error)}). Free some space or choose another folder."
-        ) from error
+        raise _unwritable(path, error) from error
 
 
 def check_writable(folder: Path) -> None:
     """Find out before a long run, and not after it, that its output cannot be written."""
-    probe = folder / f".{uuid.uuid4().hex}.probe"
-    write_bytes(probe, b"")
-    probe.unlink()
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise _unwritable(folder, error) from error
+
+
+def _unwritable(path: Path, error: OSError) -> EverlearnError:
+    return EverlearnError(
+        f"Cannot write {path} ({error.strerror}). Free some space or choose another folder."
+    )
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

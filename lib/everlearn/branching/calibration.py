@@ -1,25 +1,48 @@
-"""Making separately trained heads comparable, from two numbers a head and no old image.
+"""Our correction to the joint softmax: one offset for each branch, chosen with no old image.
 
-Cross-entropy ignores a constant added to all of a head's logits, and their scale grows with
-training. So the joint softmax compares numbers that were never made to agree. Here each head's
-logits are expressed against how sure that head usually is about its own classes.
+Cross-entropy ignores a constant added to all of a head's logits, so training leaves open how a
+branch compares with the base. The best offset trades new images won against old images lost.
+The first can be counted on the new images. The second is estimated from two stand-ins:
+
+- what the old heads say about their own images: a few logits, noted when they were trained;
+- what the branch says about an image whose class it lacks: its best wrong logit on new images.
 """
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-
-def logit_scale(logits: Tensor) -> Tensor:
-    """The mean and spread of a head's top logit, on its training images while they are at hand."""
-    top = _centred(logits).amax(dim=1)
-    return torch.stack([top.mean(), top.std().clamp(min=1e-6)])
+NOTED = 256  # numbers that a head keeps about its own images
 
 
-def calibrate(logits: Tensor, scale: Tensor) -> Tensor:
-    """Logits as standard scores. The order within the head stays as it was."""
-    mean, spread = scale
-    return (_centred(logits) - mean) / spread
+def winning_logits(logits: Tensor, labels: Tensor) -> Tensor:
+    """The top logit of each image that the head gets right, and −∞ for the others."""
+    top, predicted = logits.max(dim=1)
+    return top.masked_fill(predicted != labels, -torch.inf)
 
 
-def _centred(logits: Tensor) -> Tensor:
-    return logits - logits.mean(dim=1, keepdim=True)
+def note(logits: Tensor, labels: Tensor) -> Tensor:
+    """`NOTED` evenly spaced quantiles of the winning logits."""
+    ranks = torch.linspace(0, len(labels) - 1, NOTED).round().long()
+    return winning_logits(logits, labels).sort().values[ranks]
+
+
+def best_offset(
+    new: Tensor, labels: Tensor, old: Tensor, notes: Sequence[tuple[int, Tensor]]
+) -> float:
+    """The offset for a branch that gives the highest estimated accuracy on all classes.
+
+    `new` and `old` are the branch's and the earlier heads' logits on the new training images.
+    `notes` holds each earlier head's number of classes and its noted logits.
+    """
+    to_beat = old.amax(dim=1)
+    margins = to_beat - new.amax(dim=1)
+    offsets = torch.linspace(float(margins.min()) - 1, float(margins.max()) + 1, 200)[:, None]
+    right = new.shape[1] * (winning_logits(new, labels) + offsets > to_beat).float().mean(dim=1)
+    # A head of one class has no wrong logit. It says the same about every image.
+    intruder = new.scatter(1, labels[:, None], -torch.inf) if new.shape[1] > 1 else new
+    for classes, noted in notes:
+        survives = noted[:, None, None] > intruder.amax(dim=1) + offsets
+        right += classes * survives.float().mean(dim=(0, 2))
+    return float(offsets[right == right.max()].median())

@@ -29,7 +29,7 @@ class Trial(BaseModel):
     joint: float
     """All classes, by the paper's one softmax: L_Acc(n)."""
     calibrated: float
-    """All classes, after each head's logits are standardised."""
+    """All classes, with our offset for each branch."""
     saved_parameters: int
     """Weights that the branch does not hold, because it shares them."""
     branch_parameters: int

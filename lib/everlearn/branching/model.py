@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from everlearn.branching.calibration import calibrate, logit_scale
+from everlearn.branching.calibration import NOTED, best_offset, note
 from everlearn.branching.graph import CutGraph
 from everlearn.branching.networks import load_cnn
 from everlearn.data.batches import map_images
@@ -24,13 +24,13 @@ from everlearn.storage import damaged
 from everlearn.training import train
 
 FORMAT, FORMAT_VERSION = "everlearn branched model", 1
-CALIBRATION_IMAGES = 256
 
 
 class Branch(nn.Module):
     """The layers after cut n, ending in a new head for `classes`."""
 
-    scale: Tensor
+    offset: Tensor  # added to its logits under the calibrated rule
+    noted: Tensor  # its winning logits, from which later branches choose their offsets
 
     def __init__(self, graph: CutGraph, n: int, classes: Sequence[str]) -> None:
         super().__init__()
@@ -40,11 +40,12 @@ class Branch(nn.Module):
         for parameter in head.parameters():
             nn.init.zeros_(parameter)
         self.tail.set_submodule(graph.head_name, head)
-        self.register_buffer("scale", torch.tensor([0.0, 1.0], device=old.device))
+        self.register_buffer("offset", torch.zeros((), device=old.device))
+        self.register_buffer("noted", torch.zeros(NOTED, device=old.device))
 
 
 class BranchedNetwork(nn.Module):
-    """`learn` the base's classes first. Every later task becomes a branch; the base never changes."""
+    """The first task makes the base. Every later one becomes a branch, and changes nothing else."""
 
     mean: Tensor
     std: Tensor
@@ -93,9 +94,20 @@ class BranchedNetwork(nn.Module):
             title = f"branch at n = {n}" if self.parts else "base"
             train(groups, loss_of, task.train, s.image_size, s, random, title)
         branch.eval().requires_grad_(False)
-        sample = task.train.sample(CALIBRATION_IMAGES, random)
-        branch.scale = logit_scale(self.branch_logits(branch, sample))
+        # Plain SGD keeps a head's mean logit at zero. Adam lets it wander, which changes nothing
+        # within the head but would handicap the paper's rule.
+        for parameter in branch.tail.get_submodule(self.graph.head_name).parameters():
+            parameter -= parameter.mean(dim=0)
+        self._calibrate(branch, task.train.sample(NOTED, random))
         return branch
+
+    def _calibrate(self, branch: Branch, images: Images) -> None:
+        new = self.branch_logits(branch, images).cpu()
+        branch.noted.copy_(note(new, images.labels))
+        if self.parts:
+            old = (self.logits(images) + offsets(self.parts)).cpu()
+            notes = [(len(part.classes), (part.noted + part.offset).cpu()) for part in self.parts]
+            branch.offset.fill_(best_offset(new, images.labels, old, notes))
 
     def attach(self, branch: Branch) -> None:
         self.parts.append(branch.eval().requires_grad_(False))
@@ -165,12 +177,13 @@ class BranchedNetwork(nn.Module):
         return map_images(function, images, size, self.device, self.dtype, cpu_chunk=128)
 
 
+def offsets(parts: Sequence[Branch]) -> Tensor:
+    return torch.cat([part.offset.expand(len(part.classes)) for part in parts])
+
+
 def combine(logits: Tensor, parts: Sequence[Branch], rule: str) -> Tensor:
-    """Eq. 2: one softmax over all heads' logits, as they are or after `calibrate`."""
-    if rule == "calibrated":
-        heads = logits.split([len(part.classes) for part in parts], dim=1)
-        logits = torch.cat([calibrate(z, p.scale) for z, p in zip(heads, parts, strict=True)], 1)
-    return logits.softmax(dim=1)
+    """Eq. 2: one softmax over all heads' logits, as they are or with our offsets."""
+    return (logits + offsets(parts) if rule == "calibrated" else logits).softmax(dim=1)
 
 
 def load_branched(folder: str | os.PathLike[str], *, device: str = "auto") -> BranchedNetwork:

@@ -83,8 +83,8 @@ def search_shared_layers(
         journal: A file that notes each training as it ends. A search resumes from it.
     """
     check_request(threshold, strategy, budget, answer)
-    _check_count("n_layers", n_layers, least=1)
-    _check_count("seed", seed, least=0)
+    check_count("n_layers", n_layers, least=1)
+    check_count("seed", seed, least=0)
     if strategy == "similarity" and not (similarity and min(similarity) >= 0 < similarity[1]):
         raise EverlearnError(
             "The similarity rule needs similarity=(gamma, theta_first, theta_new), with none "
@@ -117,10 +117,10 @@ def check_request(threshold: float, strategy: str, budget: int | None, answer: s
     if answer not in ANSWERS:
         raise unknown("answer", answer, ANSWERS)
     if budget is not None:
-        _check_count("budget (which counts the training at n = 0)", budget, least=2)
+        check_count("budget (which counts the training at n = 0)", budget, least=2)
 
 
-def _check_count(name: str, value: int, least: int) -> None:
+def check_count(name: str, value: int, least: int) -> None:
     if not isinstance(value, Integral) or value < least:
         raise EverlearnError(f"The {name} is {value!r}. Give a whole number of at least {least}.")
 

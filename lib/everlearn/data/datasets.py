@@ -36,7 +36,8 @@ def load_dataset(data: str | os.PathLike[str]) -> Dataset:
     except (OSError, RuntimeError, HTTPException) as error:
         raise EverlearnError(
             f"Could not download {data} ({brief(error)}). Check the connection, or put a copy in "
-            f"{copy} as train/<class>/*.png and test/<class>/*.png (EVERLEARN_DATA moves that place)."
+            f"{copy} as train/<class>/*.png and test/<class>/*.png. "
+            "EVERLEARN_DATA moves that place."
         ) from error
 
 

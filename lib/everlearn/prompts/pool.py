@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 
 class Components(nn.Module):
-    """A stack [components, layers, ...] whose `old` part is a buffer, out of any optimiser's reach."""
+    """A stack [components, layers, ...] whose `old` part is a buffer, safe from optimisers."""
 
     old: Tensor
 

@@ -4,11 +4,14 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import everlearn
 from everlearn.errors import EverlearnError
 from everlearn.storage import check_writable
+
+if TYPE_CHECKING:
+    from everlearn.runs.records import Record
 
 
 class Parser(argparse.ArgumentParser):
@@ -53,6 +56,13 @@ def build_parser() -> Parser:
             "--split", type=sizes, default=[70, 30], help="classes in each task (default: 70,30)"
         )
         _add_shared_options(command, output)
+
+    strategies = commands.add_parser("strategies", help="compare searches on the recorded curves")
+    strategies.add_argument("--seeds", type=int, default=50, metavar="N", help="default: 50")
+    strategies.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="the folder for strategies.json"
+    )
+    strategies.set_defaults(action=_strategies)
     return parser
 
 
@@ -88,14 +98,12 @@ def _shared_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     return keywords | {name: getattr(arguments, name) for name in ("data", "profile", "seed")}
 
 
-def _run(arguments: argparse.Namespace) -> None:
+def _run(arguments: argparse.Namespace) -> "Record":
     keywords = _shared_keywords(arguments) | {"n_tasks": arguments.tasks, "fresh": arguments.fresh}
-    result = everlearn.run(arguments.method, **keywords)
-    result.save(arguments.out)
-    print(result)
+    return everlearn.run(arguments.method, **keywords)
 
 
-def _search(arguments: argparse.Namespace) -> None:
+def _search(arguments: argparse.Namespace) -> "Record":
     from everlearn.runs.branch_runs import run_search
     from everlearn.runs.branch_study import BranchStudy
 
@@ -103,17 +111,21 @@ def _search(arguments: argparse.Namespace) -> None:
     request = (arguments.threshold, arguments.strategy, arguments.budget, arguments.answer)
     result, network = run_search(study, *request)
     network.save(arguments.out / "model")
-    result.save(arguments.out)
-    print(result)
+    return result
 
 
-def _curve(arguments: argparse.Namespace) -> None:
+def _curve(arguments: argparse.Namespace) -> "Record":
     from everlearn.runs.branch_runs import run_curve
     from everlearn.runs.branch_study import BranchStudy
 
-    curve = run_curve(BranchStudy(split=arguments.split, **_shared_keywords(arguments)))
-    curve.save(arguments.out)
-    print(curve)
+    return run_curve(BranchStudy(split=arguments.split, **_shared_keywords(arguments)))
+
+
+def _strategies(arguments: argparse.Namespace) -> "Record":
+    from everlearn import recorded
+    from everlearn.runs.strategy_benchmark import compare_strategies
+
+    return compare_strategies(list(recorded.curves().values()), arguments.seeds)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -121,7 +133,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = build_parser().parse_args(argv)
         check_writable(arguments.out)
-        arguments.action(arguments)
+        result = arguments.action(arguments)
+        result.save(arguments.out)
+        print(result)
     except EverlearnError as error:
         print(f"everlearn: {error}", file=sys.stderr)
         return 2

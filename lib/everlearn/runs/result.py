@@ -57,7 +57,8 @@ class Result(Record):
         return (
             f"{self.method} on {self.data} ({self.settings['profile']}, "
             f"{len(self.task_classes)} tasks, seed {self.settings['seed']}): "
-            f"average accuracy {self.average_accuracy:.2f}%, forgetting {self.forgetting:.2f} points"
+            f"average accuracy {self.average_accuracy:.2f}%, "
+            f"forgetting {self.forgetting:.2f} points"
         )
 
 

@@ -1,0 +1,46 @@
+"""Plots, tables and widgets for the chapters, so that a cell can show a thing in one call."""
+
+from everlearn.display import diagrams
+from everlearn.display.branch_plots import (
+    curve_accuracy,
+    curve_costs,
+    gaussian_process,
+    search_plots,
+)
+from everlearn.display.charts import bars, lines
+from everlearn.display.explorer import explorer
+from everlearn.display.plots import (
+    accuracy_matrices,
+    decision_regions,
+    key_and_prompt,
+    key_query_maps,
+    leakage_and_room,
+    story,
+    task_samples,
+)
+from everlearn.display.text import compare, origins, source, start, table
+from everlearn.display.widgets import slider
+
+__all__ = [
+    "accuracy_matrices",
+    "bars",
+    "compare",
+    "curve_accuracy",
+    "curve_costs",
+    "decision_regions",
+    "diagrams",
+    "explorer",
+    "gaussian_process",
+    "key_and_prompt",
+    "key_query_maps",
+    "leakage_and_room",
+    "lines",
+    "origins",
+    "search_plots",
+    "slider",
+    "source",
+    "start",
+    "story",
+    "table",
+    "task_samples",
+]

@@ -1,0 +1,43 @@
+"""Results of longer runs. Each folder here is the `--out` of the command in its provenance."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from everlearn.runs.branch_results import Curve, SearchResult
+from everlearn.runs.records import Record
+from everlearn.runs.result import Result
+from everlearn.runs.strategy_benchmark import StrategyScores
+
+R = TypeVar("R", bound=Record)
+FOLDER = Path(__file__).parent
+
+
+def results(method: str, profile: str, **changes: Any) -> list[Result]:
+    """One result for each recorded seed. The list is empty if that has not been run yet."""
+    wanted = (method, profile, changes)
+    return [r for r in every(Result) if (r.method, r.settings["profile"], r.changes) == wanted]
+
+
+def curves() -> dict[str, Curve]:
+    """The full accuracy curves of clone-and-branch, by name."""
+    return {curve.name: curve for curve in every(Curve)}
+
+
+def searches() -> dict[str, SearchResult]:
+    """The searches on a base with two branches, by strategy."""
+    return {search.strategy: search for search in every(SearchResult)}
+
+
+def strategy_scores() -> StrategyScores:
+    """The search strategies, compared on the recorded curves."""
+    return StrategyScores.load(FOLDER / "strategies")
+
+
+def every(kind: type[R]) -> list[R]:
+    return [_load(kind, path) for path in sorted(FOLDER.glob(f"*/{kind.file_name}"))]
+
+
+@cache
+def _load(kind: type[R], path: Path) -> R:
+    return kind.load(path)
