@@ -5,7 +5,8 @@ branch compares with the base. The best offset trades new images won against old
 The first can be counted on the new images. The second is estimated from two stand-ins:
 
 - what the old heads say about their own images: a few logits, noted when they were trained;
-- what the branch says about an image whose class it lacks: its best wrong logit on new images.
+- what the branch says about old images: what it says about its own, turned down as far as the
+  base's top logit falls when it meets the new images.
 """
 
 from collections.abc import Sequence
@@ -29,20 +30,19 @@ def note(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def best_offset(
-    new: Tensor, labels: Tensor, old: Tensor, notes: Sequence[tuple[int, Tensor]]
+    new: Tensor, labels: Tensor, old: Tensor, notes: Sequence[tuple[int, Tensor]], fading: float
 ) -> float:
     """The offset for a branch that gives the highest estimated accuracy on all classes.
 
     `new` and `old` are the branch's and the earlier heads' logits on the new training images.
-    `notes` holds each earlier head's number of classes and its noted logits.
+    `notes` holds each earlier head's number of classes and its noted logits. `fading` is the
+    base's mean top logit on the new images, over that on its own.
     """
-    to_beat = old.amax(dim=1)
-    margins = to_beat - new.amax(dim=1)
-    offsets = torch.linspace(float(margins.min()) - 1, float(margins.max()) + 1, 200)[:, None]
+    top, to_beat = new.amax(dim=1), old.amax(dim=1)
+    low, high = (to_beat - top).aminmax()
+    offsets = torch.linspace(float(low) - 1, float(high) + 1, 200)[:, None]
     right = new.shape[1] * (winning_logits(new, labels) + offsets > to_beat).float().mean(dim=1)
-    # A head of one class has no wrong logit. It says the same about every image.
-    intruder = new.scatter(1, labels[:, None], -torch.inf) if new.shape[1] > 1 else new
     for classes, noted in notes:
-        survives = noted[:, None, None] > intruder.amax(dim=1) + offsets
+        survives = noted[:, None, None] > fading * top + offsets
         right += classes * survives.float().mean(dim=(0, 2))
     return float(offsets[right == right.max()].median())

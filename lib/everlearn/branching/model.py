@@ -31,6 +31,7 @@ class Branch(nn.Module):
 
     offset: Tensor  # added to its logits under the calibrated rule
     noted: Tensor  # its winning logits, from which later branches choose their offsets
+    typical: Tensor  # its mean top logit on its own images
 
     def __init__(self, graph: CutGraph, n: int, classes: Sequence[str]) -> None:
         super().__init__()
@@ -41,6 +42,7 @@ class Branch(nn.Module):
             nn.init.zeros_(parameter)
         self.tail.set_submodule(graph.head_name, head)
         self.register_buffer("offset", torch.zeros((), device=old.device))
+        self.register_buffer("typical", torch.zeros((), device=old.device))
         self.register_buffer("noted", torch.zeros(NOTED, device=old.device))
 
 
@@ -104,10 +106,12 @@ class BranchedNetwork(nn.Module):
     def _calibrate(self, branch: Branch, images: Images) -> None:
         new = self.branch_logits(branch, images).cpu()
         branch.noted.copy_(note(new, images.labels))
+        branch.typical.copy_(new.amax(dim=1).mean())
         if self.parts:
-            old = (self.logits(images) + offsets(self.parts)).cpu()
+            base, old = self.parts[0], self.logits(images) + offsets(self.parts)
+            fading = old[:, : len(base.classes)].amax(dim=1).mean() / base.typical.clamp(min=1e-6)
             notes = [(len(part.classes), (part.noted + part.offset).cpu()) for part in self.parts]
-            branch.offset.fill_(best_offset(new, images.labels, old, notes))
+            branch.offset.fill_(best_offset(new, images.labels, old.cpu(), notes, float(fading)))
 
     def attach(self, branch: Branch) -> None:
         self.parts.append(branch.eval().requires_grad_(False))

@@ -1,0 +1,84 @@
+import json
+import re
+from pathlib import Path
+
+import jupytext
+import pytest
+
+from everlearn import recorded
+
+ROOT = Path(__file__).parents[2]
+CHAPTERS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+LOCAL_PATH = re.compile(
+    r"(?<![\w/+.])/(home|Users|root|tmp|work|var|opt|usr)/|\b[A-Z]:\\\\\w|site-packages"
+)
+every_chapter = pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
+
+
+def outputs(path):
+    return [output for cell in jupytext.read(path).cells for output in cell.get("outputs", [])]
+
+
+def test_every_source_has_its_notebook_and_its_place_in_the_contents():
+    sources = sorted(path.stem for path in (ROOT / "notebooks").glob("*.py"))
+    assert sources == [path.stem for path in CHAPTERS] != []
+    for page in ("book/_toc.yml", "README.md"):
+        listed = re.findall(r"notebooks/(\d\d_\w+)", (ROOT / page).read_text(encoding="utf-8"))
+        assert sorted(set(listed)) == sources
+
+
+@every_chapter
+def test_the_pair_is_in_sync(path):
+    def cells(file):
+        return [(c.cell_type, c.source, c.metadata.get("tags")) for c in jupytext.read(file).cells]
+
+    assert cells(path) == cells(path.with_suffix(".py"))
+
+
+@every_chapter
+def test_it_is_stored_as_one_clean_quick_run(path):
+    counts = [c.execution_count for c in jupytext.read(path).cells if c.cell_type == "code"]
+    assert counts == list(range(1, len(counts) + 1))
+    assert outputs(path)[0].text.startswith("Profile: quick")
+    assert not [o for o in outputs(path) if o.output_type == "error" or o.get("name") == "stderr"]
+    assert path.stat().st_size < 1_500_000
+
+
+@every_chapter
+def test_it_has_a_widget_and_every_picture_has_alt_text(path):
+    rich = [output for output in outputs(path) if "data" in output]
+    widgets = [o.data for o in rich if "application/vnd.jupyter.widget-view+json" in o.data]
+    assert widgets
+    assert all("data-frames" in widget["text/html"] for widget in widgets)
+    assert all(o.metadata["image/png"]["alt"] for o in rich if "image/png" in o.data)
+
+
+@pytest.mark.parametrize(
+    "path",
+    CHAPTERS + sorted(recorded.FOLDER.glob("*/*.json")),
+    ids=lambda p: f"{p.parent.name}/{p.name}",
+)
+def test_no_stored_output_holds_a_local_path(path):
+    assert not LOCAL_PATH.search(path.read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("text", ["saved to /home/me/x", "C:\\Users\\me", "in '/tmp/a'"])
+def test_the_search_for_local_paths_finds_them(text):
+    assert LOCAL_PATH.search(json.dumps(text))
+
+
+@pytest.mark.parametrize(
+    ("row", "method", "changes"),
+    [
+        ("KOPPA", "koppa", {}),
+        ("KOPPA, prompts not trained", "koppa", {"train_prompts": False}),
+        ("KOPPA, no projection", "koppa", {"projection": "none"}),
+        ("CODA", "coda", {}),
+        ("FT++", "ft++", {}),
+        ("FT", "ft", {}),
+    ],
+)
+def test_the_readmes_table_is_what_was_recorded(row, method, changes):
+    r = recorded.results(method, "laptop", **changes)[0]
+    line = f"| {row} | {r.average_accuracy:.1f} | {r.forgetting:.1f} | {r.drift:.1f} |"
+    assert line in (ROOT / "README.md").read_text(encoding="utf-8")

@@ -1,0 +1,171 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import norm
+
+from everlearn import EverlearnError, search_shared_layers
+from everlearn.branching import bayesian, crossing
+from everlearn.branching.problem import Problem
+from everlearn.branching.rivals import similarity_score
+from everlearn.branching.search import STRATEGIES, SearchError
+from everlearn.runs.strategy_benchmark import play, smoothed
+
+SEARCHING = [name for name in STRATEGIES if name != "similarity"]
+
+
+def falling(n):
+    return 70 - 7 * (n / 53) ** 3  # 34 is the last n within 2 points
+
+
+@pytest.mark.parametrize("strategy", SEARCHING)
+@given(st.lists(st.floats(0, 100), min_size=2, max_size=12), st.floats(0, 30), st.integers(2, 6))
+def test_on_any_curve_the_answer_is_the_largest_evaluated_n_that_meets(
+    strategy, curve, threshold, budget
+):
+    calls = []
+    found = search_shared_layers(
+        lambda n: calls.append(n) or curve[n], len(curve) - 1, threshold, strategy, budget
+    )
+    assert found.history == [(n, curve[n]) for n in calls]
+    assert calls[0] == 0
+    assert len(set(calls)) == len(calls) <= budget
+    assert {type(n) for n in calls} == {int}
+    assert found.best == max(n for n in calls if curve[n] >= curve[0] - threshold - 1e-9)
+
+
+@pytest.mark.parametrize("strategy", ["crossing", "bisection", "sweep"])
+def test_a_smooth_curve_is_solved_exactly(strategy):
+    assert search_shared_layers(falling, 53, 2.0, strategy).best == 34
+
+
+@pytest.mark.parametrize("strategy", ["ei", "pi"])
+def test_the_papers_search_closes_in_on_the_target(strategy):
+    found = [search_shared_layers(falling, 53, 2.0, strategy, 12, seed).best for seed in range(3)]
+    assert np.median(found) == 34
+
+
+@pytest.mark.parametrize("strategy", SEARCHING)
+def test_when_nothing_meets_the_target_the_answer_is_0_with_a_reason(strategy):
+    found = search_shared_layers(lambda n: 50 if n else 70, 20, 1.0, strategy, 4)
+    assert found.best == 0
+    assert (
+        f"none of the {len(found.history) - 1} other cuts tried met the target of 69.00%"
+        in found.explanation
+    )
+
+
+def test_the_papers_reading_can_miss_the_target():
+    curve = [69.81, 68.5, 67.78, 60]
+    assert search_shared_layers(curve.__getitem__, 3, 2, "sweep").best == 1
+    closest = search_shared_layers(curve.__getitem__, 3, 2, "sweep", answer="closest")
+    assert closest.best == 2
+    assert "misses the target of 67.81%" in closest.explanation
+
+
+def test_an_accuracy_exactly_on_the_target_meets_it():
+    assert search_shared_layers([0.8, 0.7].__getitem__, 1, 0.1, "sweep").best == 1
+
+
+def test_the_objective_is_a_step_function():
+    problem = Problem(5, 2.0, 7, 0, ((0, 70.0), (3, 69.0), (4, 65.0)))
+    assert [problem.objective(x) for x in (0.4, 2.6, 3.0, 3.4, 3.6)] == [2, 1, 1, 1, 3]
+
+
+def test_gpyopt_computes_the_textbook_matern_posterior_ei_and_pi():
+    x, y, grid = np.array([0.0, 4, 9]), np.array([1.0, -1, 0.5]), np.arange(11.0)
+
+    def matern(a, b):
+        r = math.sqrt(5) * np.abs(a[:, None] - b) / 3
+        return (1 + r + r**2 / 3) * np.exp(-r)
+
+    weights = matern(grid, x) @ np.linalg.inv(matern(x, x) + 0.01 * np.eye(3))
+    mean, std = weights @ y, np.sqrt(1.01 - (weights * matern(grid, x)).sum(axis=1))
+    z = (mean[4] - mean - bayesian.JITTER) / std
+    model = bayesian.gaussian_process(x, y, lengthscale=3, noise=0.01, fit=False)
+    for name, expected in (("pi", norm.cdf(z)), ("ei", std * (z * norm.cdf(z) + norm.pdf(z)))):
+        np.testing.assert_allclose(bayesian.acquisition(name, model, grid), expected, atol=1e-6)
+
+
+def test_sampled_curves_pass_through_what_was_seen_and_mostly_fall():
+    curves = crossing.sample_curves(Problem(53, 2.0, 7, 0, ((0, 70.0), (30, 69.0), (45, 66.0))))
+    np.testing.assert_allclose(curves[:, [0, 30, 45]], [[70, 69, 66]] * len(curves))
+    assert 69 > curves[:, 38].mean() > 66 > curves[:, 53].mean()
+
+
+def test_the_similarity_rule():
+    assert similarity_score([["cat", "cat", "cat", "dog"], ["a", "b", "c", "d"]]) == 2 / 8
+    found = search_shared_layers(falling, 53, 2, "similarity", similarity=(40, 0.5, 0.4))
+    assert ([n for n, _ in found.history], found.best) == ([0, 32], 32)
+    assert search_shared_layers(falling, 53, 2, "similarity", similarity=(40, 0.5, 0.9)).best == 0
+
+
+@pytest.mark.parametrize("strategy", SEARCHING)
+def test_an_interrupted_search_resumes_from_its_journal(strategy, tmp_path):
+    calls = []
+
+    def interrupted_once(n):
+        calls.append(n)
+        if len(calls) == 5:
+            raise KeyboardInterrupt
+        return falling(n)
+
+    request = (53, 2.0, strategy, 6, 3)
+    with pytest.raises(KeyboardInterrupt):
+        search_shared_layers(interrupted_once, *request, journal=tmp_path / "j.json")
+    resumed = search_shared_layers(interrupted_once, *request, journal=tmp_path / "j.json")
+    assert resumed == search_shared_layers(falling, *request)
+    assert len(calls) == len(resumed.history) + 1
+    with pytest.raises(EverlearnError, match="another network"):
+        search_shared_layers(falling, 20, journal=tmp_path / "j.json")
+
+
+@pytest.mark.parametrize(
+    ("fail", "message"),
+    [
+        (lambda: math.nan, "n = 41 is nan"),
+        (lambda: 1 / 0, "n = 41 failed.*ZeroDivision"),
+        (lambda: None, "TypeError"),
+    ],
+)
+def test_a_failed_training_is_explained_and_the_finished_ones_are_kept(fail, message):
+    with pytest.raises(SearchError, match=message) as caught:
+        search_shared_layers(lambda n: fail() if n == 41 else falling(n), 53, 2, "bisection")
+    assert caught.value.history == [(0, 70), (27, falling(27))]
+    resumed = search_shared_layers(falling, 53, 2, "bisection", history=caught.value.history)
+    assert resumed == search_shared_layers(falling, 53, 2, "bisection")
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ({"threshold": -1}, "0 or more"),
+        ({"threshold": math.nan}, "0 or more"),
+        ({"budget": 1}, "at least 2"),
+        ({"budget": 0}, "at least 2"),
+        ({"budget": 2.5}, "whole number"),
+        ({"n_layers": 0}, "at least 1"),
+        ({"strategy": "EI"}, "Did you mean 'ei'"),
+        ({"strategy": "similarity"}, "needs similarity="),
+        ({"answer": "best"}, "largest, closest"),
+        ({"history": [(99, 70.0)]}, "Cannot resume"),
+    ],
+)
+def test_a_bad_request_trains_nothing(bad, message):
+    with pytest.raises(EverlearnError, match=message):
+        search_shared_layers(pytest.fail, **{"n_layers": 53} | bad)
+
+
+def test_the_comparison_scores_a_search_that_noise_misleads():
+    # Bisection tries 0, 3 and 2, and never sees that 5 meets the target.
+    outcome = play([70, 70, 70, 60, 60, 70], [5, 4, 3, 2, 1, 5], 2, "bisection", seed=0)
+    assert outcome.shortfall == 3
+    assert outcome.cost == 100 * sum([5, 2, 3]) / 20
+
+
+def test_smoothed_curves_have_the_stated_noise():
+    assert np.std([smoothed([70.0] * 50, seed) for seed in range(20)]) == pytest.approx(
+        0.15, rel=0.1
+    )
