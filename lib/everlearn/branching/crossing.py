@@ -11,7 +11,7 @@ from everlearn.branching.problem import ROUNDING, Belief, Problem, Proposal
 
 HYPOTHESES, SAMPLES = 3000, 1500
 ROUGHNESS = 0.15  # how far a curve may wander from its smooth shape, relative to its whole fall
-SURE = 0.1  # layers below this quantile of the answer count as won already
+REBOUNDS = 0.02  # the share of curves that rise again, as a weak branch stops troubling the base
 THRIFT = 0.25  # how strongly a cheap training is preferred
 WORTHWHILE = 0.002  # stop when no training promises even this many layers
 
@@ -34,6 +34,8 @@ def sample_curves(problem: Problem) -> np.ndarray:
     shape = slope * x + (1 - slope) * (1 - (1 - x**late) ** flattening)  # from 0 up to 1
     fall, noise = log_uniform(1, max(30, 2 * drops.max(initial=0))), log_uniform(0.05, 1)
     walk = (ROUGHNESS * fall) ** 2 * shape  # the walk's variance at each n
+    rebounds = random.random((HYPOTHESES, 1)) < REBOUNDS
+    trend = fall * shape * (1 - rebounds * log_uniform(0.5, 1.5) * x ** (late + log_uniform(2, 12)))
 
     def covariance(chosen: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Of the drops at `points` with those seen. All share the noise of the run at n = 0."""
@@ -42,7 +44,7 @@ def sample_curves(problem: Problem) -> np.ndarray:
 
     # Weigh every hypothesis by how well it explains the drops, and resample.
     among_seen = covariance(np.arange(HYPOTHESES), np.array(seen, dtype=int))
-    error = (drops - (fall * shape)[:, seen])[..., None]
+    error = (drops - trend[:, seen])[..., None]
     misfit = (error * np.linalg.solve(among_seen, error)).sum(axis=(1, 2))
     log_weight = -(misfit + np.linalg.slogdet(among_seen).logabsdet) / 2
     weight = np.exp(log_weight - log_weight.max())
@@ -51,7 +53,7 @@ def sample_curves(problem: Problem) -> np.ndarray:
     # Draw a curve from each, then bend it through the points that were seen (Matheron's rule).
     steps, jitter = random.normal(size=(2, SAMPLES, len(x)))
     wander = (np.sqrt(np.diff(walk[chosen], prepend=0).clip(min=0)) * steps).cumsum(axis=1)
-    drawn = (fall * shape)[chosen] + wander + noise[chosen] * (jitter - jitter[:, :1])
+    drawn = trend[chosen] + wander + noise[chosen] * (jitter - jitter[:, :1])
     pull = np.linalg.solve(among_seen[chosen], (drops - drawn[:, seen])[..., None])
     drawn[:, 1:] += (covariance(chosen, np.arange(1, len(x))) @ pull)[..., 0]
     return problem.history[0][1] - drawn
@@ -60,12 +62,11 @@ def sample_curves(problem: Problem) -> np.ndarray:
 def propose(problem: Problem) -> Proposal:
     """Train where the chance of meeting the target, times the layers gained, is largest."""
     curves, n = sample_curves(problem), np.arange(problem.n_layers + 1)
-    meets = curves >= problem.target - ROUNDING
-    won, price = float(problem.largest), np.ones(len(n))
-    if problem.budget - len(problem.history) > 1:  # the last training has to bring the gain home
-        won = max(won, np.quantile((meets * n).max(axis=1), SURE) - 1)
-        price = (3 - 2 * n / problem.n_layers) ** THRIFT  # a backward pass costs two forward ones
-    gain = meets.mean(axis=0) * (n - won).clip(min=0) / price
+    chance = (curves >= problem.target - ROUNDING).mean(axis=0)
+    gain = chance * (n - problem.largest).clip(min=0)
+    if problem.budget - len(problem.history) > 1:  # the last training is chosen on merit alone
+        cost = 3 - 2 * n / problem.n_layers  # a backward pass costs two forward ones
+        gain /= cost**THRIFT
     best = max(problem.untried, key=lambda candidate: gain[candidate])
     belief = Belief("accuracy", curves.mean(axis=0), curves.std(axis=0), gain)
     return Proposal(best if gain[best] >= WORTHWHILE else None, belief)

@@ -99,7 +99,7 @@ class BranchedNetwork(nn.Module):
         # Plain SGD keeps a head's mean logit at zero. Adam lets it wander, which changes nothing
         # within the head but would handicap the paper's rule.
         for parameter in branch.tail.get_submodule(self.graph.head_name).parameters():
-            parameter -= parameter.mean(dim=0)
+            parameter.sub_(parameter.mean(dim=0))
         self._calibrate(branch, task.train.sample(NOTED, random))
         return branch
 

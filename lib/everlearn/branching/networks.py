@@ -4,7 +4,7 @@ from typing import Any
 
 import timm
 import torchvision
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, resolve_model_data_config
 from torch import nn
 
 from everlearn.errors import EverlearnError, brief
@@ -20,7 +20,8 @@ def load_cnn(name: str, pretrained: bool) -> tuple[nn.Module, Any, Any]:
             model = torchvision.models.get_model(name.removeprefix(TORCHVISION), weights=weights)
             return model, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
         model = timm.create_model(name, pretrained=pretrained)
-        return model, model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
+        config = resolve_model_data_config(model)
+        return model, config["mean"], config["std"]
     except Exception as error:  # the hubs, their HTTP clients and both libraries raise many kinds
         raise EverlearnError(
             f"Could not load the network {name!r} ({brief(error)}). Check the name and the "

@@ -73,7 +73,7 @@ class Images:
         """The central square of each image, as bytes of shape [images, 3, size, size]."""
         squares = np.empty((len(self), size, size, 3), np.uint8)
         for i in range(len(self)):
-            squares[i] = ImageOps.fit(self[i], (size, size), Image.Resampling.BICUBIC)
+            squares[i] = np.asarray(ImageOps.fit(self[i], (size, size), Image.Resampling.BICUBIC))
         return torch.from_numpy(squares).permute(0, 3, 1, 2)
 
     def fingerprint(self) -> str:

@@ -1,13 +1,10 @@
 """Figures that the two papers report. None of them was measured by us."""
 
 # Tran et al., arXiv 2311.15414, Table 1: A_N on ten-task CIFAR-100 with ViT-B/16.
-AVERAGE_ACCURACY = {"ft": 9.92, "ft++": 49.91, "coda": 86.25, "koppa": 97.82, "joint": 89.30}
+AVERAGE_ACCURACY = {"ft": 9.92, "ft++": 49.91, "coda": 86.25, "koppa": 97.82}
 
 # The same paper, Tables 4 and 1: KOPPA's heads alone and together.
 KOPPA_READINGS = {"head": 86.28, "ova_only": 75.23, "both": 97.82}
-
-# The same paper, Table 5: A_N by the number of prototypes a task.
-BY_PROTOTYPES = {10: 90.2, 20: 93.56, 50: 97.07, 100: 97.82}
 
 # Applied Sciences 2021, 11, 2171: accuracies with nothing shared.
 BRANCHING = {

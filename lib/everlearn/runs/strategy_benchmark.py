@@ -86,7 +86,7 @@ def smoothed(accuracy: Sequence[float], seed: int) -> list[float]:
 def compare_strategies(curves: Sequence[Curve], seeds: int = 50) -> StrategyScores:
     check_count("number of seeds", seeds, least=1)
     cases = list(product(curves, ("recorded", "smoothed"), THRESHOLDS))
-    scores = [s for case in tqdm(cases, "strategies", leave=False) for s in _score(*case, seeds)]
+    scores = [s for case in tqdm(cases, "strategies", leave=False) for s in _score(seeds, *case)]
     command = f"everlearn strategies --seeds {seeds} --out DIR"
     return StrategyScores(
         data="recorded curves",
@@ -98,7 +98,7 @@ def compare_strategies(curves: Sequence[Curve], seeds: int = 50) -> StrategyScor
     )
 
 
-def _score(curve: Curve, version: str, threshold: float, seeds: int) -> Iterator[Score]:
+def _score(seeds: int, curve: Curve, version: str, threshold: float) -> Iterator[Score]:
     recorded, seconds = curve.column("joint"), curve.column("train_seconds")
     draws = [recorded if version == "recorded" else smoothed(recorded, s) for s in range(seeds)]
     for strategy in COMPARED:
