@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from everlearn.data.batches import augment, count_steps, shuffled_batches
 from everlearn.data.images import Images
 from everlearn.errors import EverlearnError
+from everlearn.progress import progress
 from everlearn.settings import CommonSettings
 
 
@@ -23,7 +23,7 @@ def train(
     settings: CommonSettings,
     random: torch.Generator,
     title: str,
-    after_step: Callable[[float], None] = lambda progress: None,
+    after_step: Callable[[float], None] = lambda done: None,
 ) -> None:
     """Adam with a cosine decay on `loss_of(pixels, labels)`, over augmented batches.
 
@@ -36,7 +36,7 @@ def train(
         optimiser, lambda step: (1 + math.cos(math.pi * step / steps)) / 2
     )
     batches = shuffled_batches(images, size, s.batch_size, s.epochs, device, random)
-    for step, (pixels, labels) in enumerate(tqdm(batches, title, steps, leave=False), start=1):
+    for step, (pixels, labels) in enumerate(progress(batches, title, "step", steps), start=1):
         loss = loss_of(augment(pixels, s.min_crop, s.flip, random), labels)
         loss.backward()
         optimiser.step()

@@ -72,7 +72,6 @@ def test_the_search_for_local_paths_finds_them(text):
     [
         ("KOPPA", "koppa", {}),
         ("KOPPA, prompts not trained", "koppa", {"train_prompts": False}),
-        ("KOPPA, no projection", "koppa", {"projection": "none"}),
         ("CODA", "coda", {}),
         ("FT++", "ft++", {}),
         ("FT", "ft", {}),

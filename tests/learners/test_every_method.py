@@ -2,6 +2,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -101,6 +102,7 @@ def test_predict_takes_paths_text_pil_images_and_nothing(teach, tasks):
     learner, path = teach("koppa", upto=1), tasks[0].test.sources[0]
     with Image.open(path) as image:
         assert learner.predict([str(path), image]) == learner.predict(path) * 2
+        assert learner.predict(np.asarray(image)) == learner.predict(path)
     assert learner.predict([]) == []
     with pytest.raises(EverlearnError, match="Pass paths or PIL images"):
         learner.predict(torch.rand(2, 3, 16, 16))

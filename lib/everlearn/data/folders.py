@@ -57,12 +57,13 @@ def read_folder(root: Path) -> Dataset:
 def _read_classes(root: Path) -> ByClass:
     classes: ByClass = {}
     for folder in _subfolders(root):
-        # macOS stores accents in another form than other systems do.
-        images = classes[unicodedata.normalize("NFC", folder.name)] = _images_below(folder)
+        images = _images_below(folder)
         if not images:
             raise EverlearnError(
                 f"The class folder {folder} holds no images. Add some, or remove the folder."
             )
+        # macOS stores accents in another form than other systems do.
+        classes.setdefault(unicodedata.normalize("NFC", folder.name), []).extend(images)
     if not classes:
         raise EverlearnError(
             f"{root} holds no class folders. Put the images of each class in a folder of its own."

@@ -99,4 +99,6 @@ def as_images(images: Any) -> Images:
     if isinstance(images, Images):
         return images
     single = isinstance(images, str | os.PathLike | Image.Image) or not isinstance(images, Iterable)
+    if isinstance(images, np.ndarray) and images.dtype.kind == "u":  # its rows are not images
+        single = images.ndim == 2 or (images.ndim == 3 and images.shape[2] in (3, 4))
     return Images([images] if single else images)

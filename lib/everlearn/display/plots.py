@@ -86,6 +86,8 @@ def _heatmaps(
     matrices: Mapping[str, Any], title: str, alt: str, x: str, y: str, unit: str, top: float
 ) -> Picture:
     figure, axes = panels(len(matrices), height=3.5 if len(matrices) < 3 else 2.8)
+    if len(matrices) == 1:
+        figure.set_figwidth(4.4)
     for panel, (name, rows) in zip(axes, matrices.items(), strict=True):
         size = len(rows)
         square = [[*row, *[np.nan] * (size - len(row))] for row in rows]

@@ -3,8 +3,6 @@
 import shutil
 from pathlib import Path
 
-from tqdm.auto import tqdm
-
 from everlearn.branching.measure import Bench, pooled
 from everlearn.branching.model import BranchedNetwork, combine, load_branched
 from everlearn.branching.problem import Problem
@@ -13,6 +11,7 @@ from everlearn.branching.search import DEFAULT_STRATEGY, check_request, search_s
 from everlearn.data.tasks import Task
 from everlearn.errors import EverlearnError
 from everlearn.evaluation.metrics import accuracy
+from everlearn.progress import progress
 from everlearn.runs.branch_results import BranchSearch, Curve, SearchResult
 from everlearn.runs.branch_study import BranchStudy, TrialLog
 
@@ -25,7 +24,7 @@ def run_curve(study: BranchStudy) -> Curve:
         raise EverlearnError("A curve has one base and one branch. Give two sizes, as in 70,30.")
     bench, log = Bench(study.base(), study.tasks), TrialLog(study.folder("curve"))
     cuts = range(bench.network.graph.n_layers + 1)
-    for n in tqdm(cuts, "curve", unit="cut", leave=False):
+    for n in progress(cuts, "curve", "cut"):
         if n not in log:
             log.add(bench.trial(n)[0])
     return Curve(**study.record("curve"), trials=[log[n] for n in cuts])

@@ -7,13 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from everlearn.data.datasets import dataset_name
 from everlearn.data.tasks import Task, fingerprint, require_validation
 from everlearn.evaluation.evaluator import Evaluator
 from everlearn.learners.base import Learner
 from everlearn.learners.checkpoint import load_learner
+from everlearn.progress import progress
 from everlearn.prompts.backbones import weights_fingerprint
 from everlearn.runs.api import create_learner, load_tasks
 from everlearn.runs.profiles import active_profile, make_settings
@@ -95,12 +94,11 @@ def _teach(learner: Learner, tasks: list[Task]) -> dict[str, Any]:
     if learner.settings.evaluate_on == "val":
         require_validation(tasks)
     evaluator, seconds = Evaluator(learner), 0.0
-    with tqdm(tasks, learner.method, unit="task", leave=False) as bar:
-        for task in bar:
-            start = time.perf_counter()
-            learner.learn(task)
-            seconds += time.perf_counter() - start
-            evaluator.add(getattr(task, learner.settings.evaluate_on))
+    for task in progress(tasks, learner.method, "task"):
+        start = time.perf_counter()
+        learner.learn(task)
+        seconds += time.perf_counter() - start
+        evaluator.add(getattr(task, learner.settings.evaluate_on))
     return evaluator.summary() | {
         "train_seconds": seconds,
         "task_classes": learner.task_classes,

@@ -10,10 +10,10 @@ import torch
 from pydantic import BaseModel
 from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import isotonic_regression
-from tqdm.auto import tqdm
 
 from everlearn.branching.problem import Problem
 from everlearn.branching.search import DEFAULT_BUDGET, check_count, search_shared_layers
+from everlearn.progress import progress
 from everlearn.runs.branch_results import Curve
 from everlearn.runs.provenance import provenance
 from everlearn.runs.records import Record
@@ -86,7 +86,7 @@ def smoothed(accuracy: Sequence[float], seed: int) -> list[float]:
 def compare_strategies(curves: Sequence[Curve], seeds: int = 50) -> StrategyScores:
     check_count("number of seeds", seeds, least=1)
     cases = list(product(curves, ("recorded", "smoothed"), THRESHOLDS))
-    scores = [s for case in tqdm(cases, "strategies", leave=False) for s in _score(seeds, *case)]
+    scores = [s for case in progress(cases, "strategies", "case") for s in _score(seeds, *case)]
     command = f"everlearn strategies --seeds {seeds} --out DIR"
     return StrategyScores(
         data="recorded curves",

@@ -1,0 +1,24 @@
+format: jb-book
+root: book/index
+parts:
+  - caption: The problem
+    chapters:
+      - file: notebooks/00_start_here
+      - file: notebooks/01_forgetting
+  - caption: Prompts and KOPPA
+    chapters:
+      - file: notebooks/02_prompts
+      - file: notebooks/03_mismatch
+      - file: notebooks/04_orthogonal_lookahead
+      - file: notebooks/05_prototype_ova
+  - caption: Sharing layers
+    chapters:
+      - file: notebooks/08_clone_and_branch
+      - file: notebooks/09_bayesian_optimisation
+      - file: notebooks/10_layer_search
+  - caption: Reference
+    chapters:
+      - file: book/usage
+      - file: book/settings
+      - file: book/formats
+      - file: book/recorded

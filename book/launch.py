@@ -1,0 +1,105 @@
+"""Set up `.venv` if need be, then open, test or build the book. It needs Python 3.11 or later.
+
+    python book/launch.py lab       open the chapters in JupyterLab
+    python book/launch.py test      run the tests and every chapter
+    python book/launch.py site      build book/_build/html from the stored outputs
+    python book/launch.py lint      run ruff and mypy
+    python book/launch.py refresh   run the chapters (all, or the .py files named) and store them
+
+Further arguments go to JupyterLab, pytest or Jupyter Book.
+"""
+
+import base64
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+VENV = ROOT / ".venv"
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+
+
+def call(program: str, *arguments: object, **environment: str) -> None:
+    """Run a program of the environment, and stop if it fails."""
+    variables = (
+        os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"} | environment
+    )
+    command = [str(word) for word in (BIN / program, *arguments)]
+    if status := subprocess.call(command, cwd=ROOT, env=variables):
+        sys.exit(status)
+
+
+def set_up() -> None:
+    """Install on first use, and again whenever the requirements change."""
+    requirements = b"".join((ROOT / f).read_bytes() for f in ("pyproject.toml", "constraints.txt"))
+    wanted, stamp = hashlib.sha256(requirements + bytes(ROOT)).hexdigest(), VENV / "installed"
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    print("Setting up .venv. The first time, this downloads PyTorch and takes some minutes.")
+    if not any(BIN.glob("pip*")):
+        try:
+            venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+        except subprocess.CalledProcessError:
+            sys.exit("This Python cannot make environments. On Debian, install python3-venv.")
+    call(
+        "python",
+        "-m",
+        "pip",
+        "install",
+        "--constraint",
+        "constraints.txt",
+        "--editable",
+        ".[book,test]",
+    )
+    stamp.write_text(wanted)
+
+
+def lab(*extra: str) -> None:
+    call("jupyter-lab", "notebooks/00_start_here.ipynb", *extra)
+
+
+def test(*extra: str) -> None:
+    call("pytest", "--nbmake", "tests", "notebooks", *extra)
+
+
+def site(*extra: str) -> None:
+    places = ("--config", "book/_config.yml", "--toc", "book/_toc.yml", "--path-output", "book")
+    call("jupyter-book", "build", ".", *places, "--all", "-W", "--keep-going", *extra)
+
+
+def lint() -> None:
+    call("ruff", "check", ".")
+    call("ruff", "format", "--check", ".")
+    call("mypy")
+
+
+def refresh(*sources: str) -> None:
+    for source in map(Path, sources or sorted((ROOT / "notebooks").glob("*.py"))):
+        call("jupytext", "--to", "ipynb", source.resolve())
+        options = ("--execute", "--inplace", "--ExecutePreprocessor.record_timing=False")
+        notebook = source.resolve().with_suffix(".ipynb")
+        call("jupyter-nbconvert", *options, notebook, EVERLEARN_PROFILE="quick", TQDM_DISABLE="1")
+        if notebook.name.startswith("00"):
+            copy_readme_figure(notebook)
+
+
+def copy_readme_figure(notebook: Path) -> None:
+    for cell in json.loads(notebook.read_bytes())["cells"]:
+        if cell.get("outputs") and "display.story(" in "".join(cell["source"]):
+            picture = "".join(cell["outputs"][0]["data"]["image/png"])
+            (ROOT / "book" / "_static" / "story.png").write_bytes(base64.b64decode(picture))
+
+
+if __name__ == "__main__":
+    commands = {command.__name__: command for command in (lab, test, site, lint, refresh)}
+    if sys.version_info < (3, 11) or len(sys.argv) < 2 or sys.argv[1] not in commands:
+        sys.exit(__doc__)
+    try:
+        set_up()
+        commands[sys.argv[1]](*sys.argv[2:])
+    except KeyboardInterrupt:
+        sys.exit(130)
