@@ -95,6 +95,10 @@ def test_sampled_curves_pass_through_what_was_seen_and_mostly_fall():
     assert 69 > curves[:, 38].mean() > 66 > curves[:, 53].mean()
 
 
+def test_crossing_stops_after_one_cheap_training_if_everything_can_be_shared():
+    assert [n for n, _ in search_shared_layers(falling, 53, 8).history] == [0, 53]
+
+
 def test_the_similarity_rule():
     assert similarity_score([["cat", "cat", "cat", "dog"], ["a", "b", "c", "d"]]) == 2 / 8
     found = search_shared_layers(falling, 53, 2, "similarity", similarity=(40, 0.5, 0.4))

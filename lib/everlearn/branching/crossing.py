@@ -11,7 +11,6 @@ from everlearn.branching.problem import ROUNDING, Belief, Problem, Proposal
 
 HYPOTHESES, SAMPLES = 3000, 1500
 ROUGHNESS = 0.15  # how far a curve may wander from its smooth shape, relative to its whole fall
-REBOUNDS = 0.02  # the share of curves that rise again, as a weak branch stops troubling the base
 THRIFT = 0.25  # how strongly a cheap training is preferred
 WORTHWHILE = 0.002  # stop when no training promises even this many layers
 
@@ -34,8 +33,7 @@ def sample_curves(problem: Problem) -> np.ndarray:
     shape = slope * x + (1 - slope) * (1 - (1 - x**late) ** flattening)  # from 0 up to 1
     fall, noise = log_uniform(1, max(30, 2 * drops.max(initial=0))), log_uniform(0.05, 1)
     walk = (ROUGHNESS * fall) ** 2 * shape  # the walk's variance at each n
-    rebounds = random.random((HYPOTHESES, 1)) < REBOUNDS
-    trend = fall * shape * (1 - rebounds * log_uniform(0.5, 1.5) * x ** (late + log_uniform(2, 12)))
+    trend = fall * shape
 
     def covariance(chosen: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Of the drops at `points` with those seen. All share the noise of the run at n = 0."""
@@ -67,6 +65,8 @@ def propose(problem: Problem) -> Proposal:
     if problem.budget - len(problem.history) > 1:  # the last training is chosen on merit alone
         cost = 3 - 2 * n / problem.n_layers  # a backward pass costs two forward ones
         gain /= cost**THRIFT
-    best = max(problem.untried, key=lambda candidate: gain[candidate])
     belief = Belief("accuracy", curves.mean(axis=0), curves.std(axis=0), gain)
+    if len(problem.history) == 1 and problem.budget > 2:  # the cheapest cut shows the whole fall
+        return Proposal(problem.n_layers, belief)
+    best = max(problem.untried, key=lambda candidate: gain[candidate])
     return Proposal(best if gain[best] >= WORTHWHILE else None, belief)

@@ -183,7 +183,7 @@ def branch() -> Picture:
 @styled
 def cut(graph: CutGraph, n: int) -> Picture:
     """The network's convolutions in running order, with an arc for every shortcut."""
-    figure, (axes,) = panels(height=2.3)
+    figure, (axes,) = panels(height=1.7)
     feeds: dict[fx.Node, set[int]] = {}  # the convolutions, or 0 for the image, that reach a node
     count = 0
     for node in graph.nodes:
@@ -210,7 +210,7 @@ def cut(graph: CutGraph, n: int) -> Picture:
     axes.text(count + 0.1, 0, "head", va="center", fontsize=9)
     crossing = len(graph.crossing(n))
     title = f"n = {n}: blue is shared, orange is cloned. Tensors that cross the cut: {crossing}"
-    axes.set(title=title, xlim=(-1.8, count + 1.5), ylim=(-0.5, 1))
+    axes.set(title=title, xlim=(-1.8, count + 1.5), ylim=(-0.4, 0.8))
     axes.axis("off")
     return Picture(figure, "A row of convolutions with shortcut arcs, cut in two by a dashed line.")
 

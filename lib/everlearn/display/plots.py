@@ -85,7 +85,7 @@ def key_query_maps(results: Sequence[Result], title: str) -> Picture:
 def _heatmaps(
     matrices: Mapping[str, Any], title: str, alt: str, x: str, y: str, unit: str, top: float
 ) -> Picture:
-    figure, axes = panels(len(matrices), height=3.5 if len(matrices) < 3 else 2.8)
+    figure, axes = panels(len(matrices), height=3.8 if len(matrices) < 3 else 2.8)
     if len(matrices) == 1:
         figure.set_figwidth(4.4)
     for panel, (name, rows) in zip(axes, matrices.items(), strict=True):

@@ -53,7 +53,8 @@ class Controls:
 
     def _static_html(self) -> str:
         settings = [dict(zip(self.stored, v, strict=True)) for v in product(*self.stored.values())]
-        pixels = (self.draw(**values).encoded("webp", dpi=100, colours=32) for values in settings)
+        colours = 128 if len(settings) <= 30 else 32  # many frames must share a chapter's size
+        pixels = (self.draw(**values).encoded("webp", 100, colours) for values in settings)
         frames = [f"data:image/webp;base64,{base64.b64encode(p).decode()}" for p in pixels]
         inputs = "".join(_input(n, values, self.start[n]) for n, values in self.stored.items())
         return (
