@@ -45,6 +45,13 @@ def tiny(tmp_path_factory):
         "image_size": 16,
         "prompt_layers": 2,
         "pool_size": 6,
+        "prompt_length": 8,
+        "top_k": 2,
+        "reservoir": 12,
+        "adapter_width": 4,
+        "random_features": 64,
+        "centroids": 2,
+        "alignment_steps": 40,
         "epochs": 2,
         "batch_size": 8,
         "head_lr": 0.02,
@@ -82,6 +89,9 @@ def tasks(folder):
 @pytest.fixture(scope="session")
 def teach(tiny, tasks):
     def teach(method, upto=3, **changes):
+        """`method` may carry settings, as in "koppa ova=false"."""
+        method, *pairs = method.split()
+        changes |= dict(pair.split("=") for pair in pairs)
         learner = everlearn.create_learner(method, **tiny | changes)
         for task in tasks[:upto]:
             learner.learn(task)

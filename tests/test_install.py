@@ -55,4 +55,6 @@ def test_an_installed_copy_runs_koppa(source, tmp_path):
     result = json.loads((tmp_path / "out" / "result.json").read_text())
     assert len(result["accuracy_matrix"]) == 3
     assert result["provenance"]["commit"] == commit
-    assert (site / "everlearn" / "recorded" / "laptop-koppa-seed0" / "result.json").exists()
+    assert (
+        site / "everlearn" / "recorded" / "laptop-cifar100-koppa-seed0" / "result.json"
+    ).exists()

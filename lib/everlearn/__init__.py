@@ -12,6 +12,7 @@ from everlearn.errors import EverlearnError
 if TYPE_CHECKING:
     from everlearn.branching.model import load_branched
     from everlearn.branching.search import search_shared_layers
+    from everlearn.evaluation.audit import audit
     from everlearn.learners.checkpoint import load_learner
     from everlearn.runs.api import create_learner, load_tasks
     from everlearn.runs.experiment import run
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "EverlearnError",
+    "audit",
     "create_learner",
     "load_branched",
     "load_learner",
@@ -31,6 +33,7 @@ __all__ = [
 
 # Imported on first use, so that `everlearn --help` does not wait for PyTorch.
 _HOMES = {
+    "audit": "evaluation.audit",
     "create_learner": "runs.api",
     "load_branched": "branching.model",
     "load_learner": "learners.checkpoint",

@@ -9,6 +9,9 @@ from everlearn.errors import EverlearnError, unknown
 CountOrNone = Annotated[
     PositiveInt | None, BeforeValidator(lambda value: None if value in ("none", "None") else value)
 ]
+Ablation = Literal[
+    "none", "ova_only", "second_softmax", "nearest_mean", "nearest_mean_ii", "prd", "stored_images"
+]
 
 
 class CommonSettings(BaseModel):
@@ -80,13 +83,15 @@ class Settings(CommonSettings):
     """The rate for keys and masks."""
     backbone_lr: float = Field(default=1e-4, gt=0)
     """The rate for the ViT itself, in the methods that fine-tune it."""
+    adapter_lr: float = Field(default=1e-3, gt=0)
+    """The rate for RanPAC's adapters."""
 
     prompt_layers: int = Field(default=5, ge=1)
     """How many of the first layers take a prompt."""
     prompt_length: int = Field(default=8, ge=2, multiple_of=2)
     """Vectors in a prompt: half for the attention keys, half for the values."""
     pool_size: int = Field(default=100, ge=1)
-    """Components of a layer's pool, split evenly over the tasks (at least one each)."""
+    """Components of a layer's pool. CODA and KOPPA split them evenly over the tasks."""
     components_per_task: int = Field(default=10, ge=1)
     """Used instead of `pool_size` when the number of tasks is not known."""
     masks: bool = False
@@ -117,6 +122,27 @@ class Settings(CommonSettings):
     """After each task, fit the one-versus-all head afresh on the prototypes alone."""
     refit_penalty: float = Field(default=1e-2, gt=0)
     """The weight penalty of that refit."""
+    ablation: Ablation = "none"
+    """Replaces KOPPA's heads or prototypes, as in its paper's Tables 4, 8, 11 and 12."""
+    side_heads: bool = False
+    """Also train rival second heads, for the result's `readings`. No prediction changes."""
+
+    reservoir: int = Field(default=5000, ge=1)
+    """Old images that ER keeps."""
+    temperature: float = Field(default=2.0, gt=0)
+    """Of LwF's distillation."""
+    top_k: int = Field(default=5, ge=1)
+    """Prompts that L2P++ picks for an image."""
+    general_length: int = Field(default=6, ge=2, multiple_of=2)
+    """Vectors in DualPrompt's shared prompt."""
+    adapter_width: int = Field(default=64, ge=0)
+    """Of RanPAC's first-task adapters. 0 leaves them out."""
+    random_features: int = Field(default=10_000, ge=1)
+    """The width of RanPAC's random projection."""
+    centroids: int = Field(default=10, ge=1)
+    """That HiDe-Prompt stores for each class."""
+    alignment_steps: int = Field(default=1000, ge=1)
+    """Steps in which HiDe-Prompt trains each head on samples around the centroids."""
 
 
 class BranchSettings(CommonSettings):

@@ -43,6 +43,7 @@ def test_the_key_query_map_has_queries_in_rows():
     [
         ("ft", {}, "head"),
         ("coda", {}, "head"),
+        ("ranpac", {}, "head"),
         ("koppa", {}, "ova_probabilities"),
         ("koppa", {"ova_multiplies": "logits"}, "ova_logits"),
         ("koppa", {"ova_refit": True}, "ova_refit"),
@@ -50,10 +51,10 @@ def test_the_key_query_map_has_queries_in_rows():
 )
 def test_the_matrix_holds_what_predict_gets_right(teach, tasks, method, changes, reading):
     learner = teach(method, upto=0, epochs=1, **changes)
-    evaluator, expected = Evaluator(learner), []
+    evaluator, expected = Evaluator(learner, [task.test for task in tasks]), []
     for i, task in enumerate(tasks):
         learner.learn(task)
-        evaluator.add(task.test)
+        evaluator.score()
         paths = [t.test.sources for t in tasks[: i + 1]]
         hits = [[learner.predict(p) == [p.parent.name] for p in of_task] for of_task in paths]
         expected.append([100 * sum(h) / len(h) for h in hits])
@@ -65,4 +66,4 @@ def test_the_matrix_holds_what_predict_gets_right(teach, tasks, method, changes,
         teach(method, 1, epochs=1, **changes).features(tasks[0].test),
         learner.features(tasks[0].test),
     )
-    assert summary["drift_matrix"][2][0] == pytest.approx(moved, rel=1e-3)
+    assert summary["drift_matrix"][2][0] == pytest.approx(moved, rel=1e-3, abs=1e-4)

@@ -7,11 +7,24 @@ import pytest
 import torch
 from PIL import Image
 
-from everlearn import EverlearnError, create_learner, load_learner, load_tasks
+from everlearn import EverlearnError, audit, create_learner, load_learner, load_tasks
 from everlearn.data.images import Images
-from everlearn.learners.methods import METHODS
+from everlearn.learners.methods import ABLATIONS, METHODS
 
-every_method = pytest.mark.parametrize("method", METHODS)
+VARIANTS = [
+    *METHODS,
+    *(f"koppa ablation={name}" for name in ABLATIONS),
+    "koppa ablation=stored_images ova=false",
+    "dualprompt ova=true",
+]
+KEEP_IMAGES = [v for v in VARIANTS if v in ("joint", "er") or "stored_images" in v]
+
+
+def every_method_but(*skipped):
+    return pytest.mark.parametrize("method", [v for v in VARIANTS if v not in skipped])
+
+
+every_method = every_method_but()
 
 
 @every_method
@@ -22,9 +35,9 @@ def test_it_learns_a_task(teach, tasks, method):
     ]
 
 
-@every_method
-def test_no_old_image_and_no_held_out_image_is_read(tiny, folder, tmp_path, method):
-    learner = create_learner(method, **tiny)
+@every_method_but("joint")
+def test_no_old_file_and_no_held_out_image_is_read(teach, folder, tmp_path, method):
+    learner = teach(method, upto=0)
     for task in load_tasks(shutil.copytree(folder, tmp_path / "copy"), 3):
         for path in task.val.sources + task.test.sources:
             path.unlink()
@@ -32,9 +45,8 @@ def test_no_old_image_and_no_held_out_image_is_read(tiny, folder, tmp_path, meth
         for path in task.train.sources:
             path.unlink()
     assert len(learner.classes) == 6
-    # Nor does it hold pixels: apart from a backbone, all that it keeps is smaller than one task.
-    kept = [v for k, v in learner.learned_tensors().items() if not k.startswith("vit.")]
-    assert sum(tensor.numel() for tensor in kept) < len(task.train) * 3 * 12 * 12
+    holds_pixels = any(t.dtype == torch.uint8 for t in learner.learned_tensors().values())
+    assert holds_pixels == ("images" in learner.extra_memory()) == (method in KEEP_IMAGES)
 
 
 @every_method
@@ -42,11 +54,9 @@ def test_no_old_image_and_no_held_out_image_is_read(tiny, folder, tmp_path, meth
 def test_a_prediction_is_the_same_alone_and_in_any_batch(teach, tasks, method, precision):
     learner = teach(method, precision=precision)
     paths = [path for task in tasks for path in task.test.sources]
-    alone = {path: learner.predict([path])[0] for path in paths}
-    mixed = [paths[i] for i in torch.randperm(24, generator=torch.Generator().manual_seed(0))]
-    for batch in (paths, mixed, mixed[:7], tasks[1].test.sources):
-        assert learner.predict(batch) == [alone[path] for path in batch]
-    one, together = (learner.scores(learner.features(Images(x))) for x in (mixed[:1], mixed))
+    found = audit(learner.predict, paths, [i // 8 for i in range(24)], batch_size=7, tolerance=0)
+    assert found.passed
+    one, together = (learner.scores(learner.features(Images(x))) for x in (paths[:1], paths))
     torch.testing.assert_close(one[0], together[0], atol=1e-5, rtol=0)
 
 
@@ -57,7 +67,7 @@ def test_a_seed_repeats_a_run_bit_for_bit(teach, snapshot, method):
     assert snapshot(teach(method)) == first != snapshot(teach(method, seed=1))
 
 
-@every_method
+@every_method_but("joint")
 def test_a_saved_learner_goes_on_as_the_original_would(teach, tasks, snapshot, tmp_path, method):
     teach(method, upto=2).save(tmp_path)
     loaded = load_learner(tmp_path, device="cpu")
@@ -67,13 +77,16 @@ def test_a_saved_learner_goes_on_as_the_original_would(teach, tasks, snapshot, t
 
 @every_method
 def test_an_interrupted_task_changes_nothing(teach, tasks, snapshot, monkeypatch, method):
-    def interrupt(progress):
+    def interrupt(*arguments):
+        original(*arguments)
         raise KeyboardInterrupt
 
     learner = teach(method, upto=1)
+    hook = "end_task" if method == "ranpac" else "after_step"  # its later tasks have no steps
+    original = getattr(learner, hook)
     before = snapshot(learner)
     with monkeypatch.context() as patch:
-        patch.setattr(learner, "after_step", interrupt)
+        patch.setattr(learner, hook, interrupt)
         with pytest.raises(KeyboardInterrupt):
             learner.learn(tasks[1])
     assert snapshot(learner) == before

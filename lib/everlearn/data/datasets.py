@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from everlearn.data.benchmarks import is_domainnet, read_domainnet, read_imagenet_r
 from everlearn.data.folders import ByClass, Dataset, read_folder
 from everlearn.errors import EverlearnError, brief
 from everlearn.storage import home
@@ -23,16 +24,21 @@ def load_dataset(data: str | os.PathLike[str]) -> Dataset:
     """A dataset by name, or any folder of class folders."""
     if not (isinstance(data, str) and data in NAMED):
         if (folder := Path(data).expanduser()).is_dir():
-            return read_folder(folder)
+            return _read(folder)
         raise EverlearnError(
             f"{str(data)!r} is neither a folder nor a known dataset. "
             f"Pass a folder of class folders, or one of: {', '.join(NAMED)}."
         )
     copy = data_root() / data
     if copy.is_dir():
-        return read_folder(copy)
+        return _read(copy)
+    if data in BY_HAND:
+        raise EverlearnError(
+            f"{data} is not downloaded automatically. Put {BY_HAND[data]}, in {copy}, or pass "
+            "its folder. EVERLEARN_DATA moves that place."
+        )
     try:
-        return NAMED[data]()
+        return DOWNLOADS[data]()
     except (OSError, RuntimeError, HTTPException) as error:
         raise EverlearnError(
             f"Could not download {data} ({brief(error)}). Check the connection, or put a copy in "
@@ -44,6 +50,13 @@ def load_dataset(data: str | os.PathLike[str]) -> Dataset:
 def dataset_name(data: str | os.PathLike[str]) -> str:
     """What a result calls its data: a name, never a path."""
     return data if isinstance(data, str) and data in NAMED else Path(data).resolve().name
+
+
+def _read(folder: Path) -> Dataset:
+    name = folder.name if folder.name in BY_HAND else dataset_name(folder).lower()
+    if name == "domainnet" or is_domainnet(folder):
+        return read_domainnet(folder)
+    return read_imagenet_r(folder) if name == "imagenet-r" else read_folder(folder)
 
 
 def _digits() -> Dataset:
@@ -79,8 +92,13 @@ def _by_class(images: Iterable[np.ndarray], labels: Iterable[int], names: Sequen
     return classes
 
 
-NAMED: dict[str, Callable[[], Dataset]] = {
+DOWNLOADS: dict[str, Callable[[], Dataset]] = {
     "digits": _digits,
     "cifar100": _cifar100,
     "emnist": _emnist,
 }
+BY_HAND = {
+    "imagenet-r": "the class folders of imagenet-r.tar, from github.com/hendrycks/imagenet-r",
+    "domainnet": "the six domain folders and their twelve lists, from ai.bu.edu/M3SDA",
+}
+NAMED = (*DOWNLOADS, *BY_HAND)

@@ -28,6 +28,7 @@ class Dataset:
     train: ByClass
     test: ByClass = field(default_factory=dict)
     val: ByClass = field(default_factory=dict)
+    usual_tasks: int | None = None
 
 
 def read_folder(root: Path) -> Dataset:

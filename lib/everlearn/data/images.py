@@ -65,6 +65,13 @@ class Images:
         chosen = [int(i) for i in indices]
         return Images([self.sources[i] for i in chosen], self.labels[chosen].tolist())
 
+    def shifted(self, offset: int) -> "Images":
+        """The same images, with `offset` added to every label."""
+        return Images(self.sources, (self.labels + offset).tolist())
+
+    def __add__(self, other: "Images") -> "Images":
+        return Images(self.sources + other.sources, self.labels.tolist() + other.labels.tolist())
+
     def sample(self, count: int, generator: torch.Generator) -> "Images":
         """Up to `count` different images, at random."""
         return self.subset(torch.randperm(len(self), generator=generator)[:count].tolist())

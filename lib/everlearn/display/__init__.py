@@ -1,6 +1,7 @@
 """Plots, tables and widgets for the chapters, so that a cell can show a thing in one call."""
 
 from everlearn.display import diagrams
+from everlearn.display.benchmark_plots import accuracy_and_cost, against_setting, over_tasks
 from everlearn.display.branch_plots import (
     curve_accuracy,
     curve_costs,
@@ -22,7 +23,9 @@ from everlearn.display.text import compare, origins, source, start, table
 from everlearn.display.widgets import slider
 
 __all__ = [
+    "accuracy_and_cost",
     "accuracy_matrices",
+    "against_setting",
     "bars",
     "compare",
     "curve_accuracy",
@@ -36,6 +39,7 @@ __all__ = [
     "leakage_and_room",
     "lines",
     "origins",
+    "over_tasks",
     "search_plots",
     "slider",
     "source",

@@ -2,9 +2,11 @@
 
 import base64
 import io
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
+from itertools import cycle
 from typing import Any, ParamSpec
 
 import matplotlib
@@ -22,15 +24,39 @@ PINK, SKY, GREY, INK = "#CC79A7", "#56B4E9", "#8C8C8C", "#222222"
 CYCLE = (BLUE, ORANGE, GREEN, PINK, RED, SKY, GREY, INK)
 MARKERS = "osD^vPX*"
 
-VARIANTS = {"train_prompts=False": "prompts not trained", "projection=none": "no projection"}
-COLOURS = {
-    "KOPPA": BLUE,
-    "CODA": ORANGE,
-    "FT": RED,
-    "FT++": PINK,
-    "KOPPA, no projection": GREEN,
-    "KOPPA, prompts not trained": GREY,
+NAMES = {
+    "lwf": "LwF",
+    "deep-l2p++": "Deep L2P++",
+    "dualprompt": "DualPrompt",
+    "hide-prompt": "HiDe-Prompt",
+    "ranpac": "RanPAC",
 }
+VARIANTS = {
+    "train_prompts=False": "prompts not trained",
+    "projection=none": "no projection",
+    "adapter_width=0": "no adapters",
+    "ova=True": "with OVA",
+    "ova=False": "no OVA",
+}
+# There are more methods than safe colours, so relatives share a colour and differ in marker.
+LOOKS = {
+    "KOPPA": (BLUE, "o"),
+    "CODA": (ORANGE, "s"),
+    "FT": (RED, "v"),
+    "FT++": (PINK, "^"),
+    "LwF": (PINK, "D"),
+    "JOINT": (INK, "*"),
+    "ER": (INK, "X"),
+    "L2P++": (SKY, "v"),
+    "Deep L2P++": (SKY, "^"),
+    "DualPrompt": (SKY, "s"),
+    "HiDe-Prompt": (GREY, "P"),
+    "RanPAC": (GREEN, "D"),
+    "RanPAC, no adapters": (GREEN, "x"),
+    "KOPPA, no projection": (GREEN, "o"),
+    "KOPPA, prompts not trained": (GREY, "o"),
+}
+COLOURS = {name: colour for name, (colour, _) in LOOKS.items()}
 STYLE: Any = {
     **seaborn.axes_style("ticks"),
     "font.family": "DejaVu Sans",  # it ships with matplotlib, and has the Greek letters
@@ -45,9 +71,21 @@ STYLE: Any = {
 }
 
 
-def label(result: Result) -> str:
-    changes = (f"{name}={value}" for name, value in result.changes.items())
-    return ", ".join([result.method.upper(), *(VARIANTS.get(c, c) for c in changes)])
+def name_of(method: str, variant: Mapping[str, Any]) -> str:
+    changes = (f"{name}={value}" for name, value in variant.items())
+    return ", ".join([NAMES.get(method, method.upper()), *(VARIANTS.get(c, c) for c in changes)])
+
+
+def label(result: Result, without: str = "") -> str:
+    return name_of(result.method, {k: v for k, v in result.variant.items() if k != without})
+
+
+def looks(names: Sequence[str]) -> list[dict[str, Any]]:
+    """Keywords for `Axes.plot`: a method's own look, or a spare one for a variant."""
+    spare = zip(cycle(CYCLE[1:]), cycle("<>p1h"))
+    pairs = [LOOKS.get(name) or next(spare) for name in names]
+    labels = (textwrap.fill(name, 30, max_lines=3) for name in names)
+    return [{"label": n, "color": c, "marker": m} for n, (c, m) in zip(labels, pairs, strict=True)]
 
 
 @dataclass

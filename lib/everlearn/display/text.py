@@ -61,15 +61,15 @@ def compare(live: Sequence[Result], measure: str = "average_accuracy") -> HTML:
             f"Live, {result.settings['profile']}": _spread([result], measure),
         }
         for profile in PROFILES.values():
-            runs = recorded.results(result.method, profile.name, **result.changes)
+            runs = recorded.results(result.method, profile.name, **result.variant)
             row[f"Recorded, {profile.name}"] = _spread(runs, measure) if runs else "not run yet"
             if not runs:
                 words = ("run", result.method, "--data", profile.data)
                 commands.append(
-                    command_line(*words, profile=profile.name, seed=0, changes=result.changes)
+                    command_line(*words, profile=profile.name, seed=0, changes=result.variant)
                 )
         if measure == "average_accuracy":
-            figure = None if result.changes else AVERAGE_ACCURACY.get(result.method)
+            figure = None if result.variant else AVERAGE_ACCURACY.get(result.method)
             row["Published"] = f"{figure:.2f}" if figure else "–"
         rows.append(row)
     return table(

@@ -1,6 +1,6 @@
 """Measurements that say why a learner forgets."""
 
-import copy
+import math
 from collections.abc import Sequence
 
 import ot
@@ -9,13 +9,15 @@ from torch import Tensor
 
 from everlearn.evaluation.metrics import accuracy
 from everlearn.learners.base import Learner
-from everlearn.learners.prompted import PromptLearner
 from everlearn.prompts.pool import PromptPool
+
+CLOUD = 2000  # the most features of a task that are compared: the cost matrix is their square
 
 
 def wasserstein(before: Tensor, after: Tensor) -> float:
     """Table 2: the least mean L2 distance that moves one cloud of features onto the other."""
-    cost = torch.cdist(before.cpu().double(), after.cpu().double()).numpy()
+    step = math.ceil(len(before) / CLOUD)
+    cost = torch.cdist(before[::step].cpu().double(), after[::step].cpu().double()).numpy()
     return float(ot.emd2([], [], cost, numItermax=10**8))
 
 
@@ -49,17 +51,9 @@ def readings(
     counts = [len(y) for y in labels]
     task_of_image = torch.repeat_interleave(torch.tensor(counts))
     elsewhere = task_of_image[:, None] != torch.repeat_interleave(torch.tensor(sizes))
-    scores = {"head": learner.head(x)}
-    if isinstance(learner, PromptLearner) and learner.ova:
-        refitted = copy.deepcopy(learner.ova)
-        refitted.refit(learner.settings.refit_penalty)
-        scores |= {
-            "ova_only": learner.ova(x),
-            "ova_logits": learner.weighted_scores(x, learner.ova, "logits"),
-            "ova_probabilities": learner.weighted_scores(x, learner.ova, "probabilities"),
-            "ova_refit": learner.weighted_scores(x, refitted, learner.settings.ova_multiplies),
-        }
-    scores["task_given"] = scores["head"].masked_fill(elsewhere.to(x.device), -torch.inf)
+    scores = learner.readings(x)
+    plain = scores["head"] if "head" in scores else learner.scores(x)
+    scores["task_given"] = plain.masked_fill(elsewhere.to(x.device), -torch.inf)
     return {
         name: sum(map(accuracy, rows.split(counts), labels)) / len(counts)
         for name, rows in scores.items()

@@ -5,19 +5,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from everlearn.heads.linear import GrowingLinear
+from everlearn.heads.prototypes import PrototypeHead
 
 
-class OvaHead(nn.Module):
+class OvaHead(PrototypeHead):
     """Asks of every class, separately, "is it you?". Old tasks are present as stored features."""
 
-    prototypes: Tensor
-    prototype_labels: Tensor
-
     def __init__(self, width: int) -> None:
-        super().__init__()
+        super().__init__(width)
         self.linear = GrowingLinear(width)
-        self.register_buffer("prototypes", torch.empty(0, width))
-        self.register_buffer("prototype_labels", torch.empty(0, dtype=torch.long))
 
     def grow(self, classes: int) -> None:
         self.linear.grow(2 * classes)
@@ -32,16 +28,12 @@ class OvaHead(nn.Module):
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         """Eq. 4, −log p_y − Σ_{c≠y} log(1 − p_c), averaged over the batch and the prototypes."""
-        no, yes = self.logits(torch.cat([features, self.prototypes])).unbind(-1)
-        labels = torch.cat([labels, self.prototype_labels])
+        features, labels = self.with_prototypes(features, labels)
+        no, yes = self.logits(features).unbind(-1)
         is_class = labels[:, None] == torch.arange(yes.shape[1], device=labels.device)
         # A softmax over two logits is the sigmoid of their difference.
         total = F.binary_cross_entropy_with_logits(yes - no, is_class.float(), reduction="sum")
         return total / len(labels)
-
-    def remember(self, features: Tensor, labels: Tensor) -> None:
-        self.prototypes = torch.cat([self.prototypes, features.detach()])
-        self.prototype_labels = torch.cat([self.prototype_labels, labels])
 
     def refit(self, penalty: float) -> None:
         """Our addition: minimise Eq. 4 afresh on the prototypes, where all tasks weigh the same."""

@@ -1,1 +1,1 @@
-"""One training loop, and one short file per method."""
+"""One short file per method, all on the loop in `everlearn.training`."""

@@ -24,6 +24,7 @@ from everlearn.training import train
 
 FORMAT, FORMAT_VERSION = "everlearn model", 1
 ENLARGEMENT = 2.5  # at its own size, a 32-pixel image would be only four patches
+Groups = list[dict[str, Any]]  # an optimiser's parameter groups
 
 
 class Learner(nn.Module):
@@ -32,6 +33,7 @@ class Learner(nn.Module):
     method: ClassVar[str]
     defaults: ClassVar[dict[str, Any]] = {}
     trains_backbone: ClassVar[bool] = False
+    features_move: ClassVar[bool] = True  # whether a later task can change an old image's features
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
@@ -61,15 +63,12 @@ class Learner(nn.Module):
                 f"The model already knows {known[0]!r}, and {self.method} cannot go back to a "
                 "class. Leave that class out, or start a new learner."
             )
-        s = self.settings
-        if not self.task_classes and s.image_size is None:
-            wanted = round(ENLARGEMENT * task.train.typical_size())
-            self.build_vit(max(s.min_image_size, min(wanted, s.max_image_size)))
+        self.choose_image_size(task)
         before = {name: tensor.clone() for name, tensor in self.learned_tensors().items()}
         self.task_classes.append(task.classes)
         try:
             self.begin_task(task)
-            self._train(task.train)
+            self.fit(task.train.shifted(self.first_new_class))
             self.end_task(task)
         except BaseException:
             self.task_classes.pop()
@@ -77,14 +76,6 @@ class Learner(nn.Module):
             raise
         finally:
             self.zero_grad()
-
-    def _train(self, images: Images) -> None:
-        def loss_of(pixels: Tensor, labels: Tensor) -> Tensor:
-            return self.loss(self.encode(pixels), labels + self.first_new_class)
-
-        size, title = self.vit.image_size, f"{self.method}, task {len(self.task_classes)}"
-        groups, random = self.parameter_groups(), self.random("batches")
-        train(groups, loss_of, images, size, self.settings, random, title, self.after_step)
 
     def predict(self, images: Iterable[Source] | Images | Source) -> list[str]:
         """A class name for each path or PIL image, which depends on that image alone."""
@@ -104,6 +95,12 @@ class Learner(nn.Module):
 
     def random(self, purpose: str) -> torch.Generator:
         return generator(self.settings.seed, purpose, len(self.task_classes))
+
+    def choose_image_size(self, task: Task) -> None:
+        s = self.settings
+        if not self.task_classes and s.image_size is None:
+            wanted = round(ENLARGEMENT * task.train.typical_size())
+            self.build_vit(max(s.min_image_size, min(wanted, s.max_image_size)))
 
     def build_vit(self, image_size: int) -> None:
         """A frozen ViT holds its weights in the working precision; a trained one in float32."""
@@ -141,12 +138,22 @@ class Learner(nn.Module):
     def begin_task(self, task: Task) -> None:
         self.head.grow(len(task.classes))
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
+    def fit(self, images: Images) -> None:
+        """Run the training loop. From here on, a label is a position among all classes."""
+        size, title = self.vit.image_size, f"{self.method}, task {len(self.task_classes)}"
+        groups, random = self.parameter_groups(), self.random("batches")
+        train(groups, self.batch_loss, images, size, self.settings, random, title, self.after_step)
+
+    def parameter_groups(self) -> Groups:
         return [{"params": self.head.parameters(), "lr": self.settings.head_lr}]
 
     def encode(self, pixels: Tensor) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
             return self.vit(pixels)
+
+    def batch_loss(self, pixels: Tensor, labels: Tensor) -> Tensor:
+        """The loss of one step, for the methods that need more than the batch's features."""
+        return self.loss(self.encode(pixels), labels)
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         """Cross-entropy among the current task's classes, which leaves the old rows of h alone."""
@@ -162,6 +169,10 @@ class Learner(nn.Module):
     def scores(self, features: Tensor) -> Tensor:
         """[batch, classes]. The largest score in a row is the prediction."""
         return self.head(features).softmax(dim=1)
+
+    def readings(self, features: Tensor) -> dict[str, Tensor]:
+        """Scores under each decision rule that this trained model allows. `head` is h alone."""
+        return {"head": self.head(features)}
 
     def extra_memory(self) -> dict[str, int]:
         """Bytes kept about old data, beyond the model's own weights (Table 7)."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from everlearn.errors import EverlearnError
 from everlearn.learners.base import FORMAT, FORMAT_VERSION, Learner
-from everlearn.learners.methods import find_method
+from everlearn.learners.methods import learner_class
 from everlearn.model_files import read_model
 from everlearn.prompts.backbones import weights_fingerprint
 from everlearn.settings import Settings
@@ -22,7 +22,7 @@ def load_learner(folder: str | os.PathLike[str], *, device: str = "auto") -> Lea
                 f"The weights of {settings.backbone} are not those that {folder} was trained on. "
                 "Restore that checkpoint, or train the model again."
             )
-        learner = find_method(manifest["method"])(settings)
+        learner = learner_class(manifest["method"], settings)(settings)
         learner.build_vit(manifest["image_size"])
         learner.task_classes = [tuple(names) for names in manifest["task_classes"]]
         learner.restore(tensors)

@@ -1,11 +1,9 @@
 """The two baselines that fine-tune the whole ViT and do nothing against forgetting."""
 
-from typing import Any
-
 import torch.nn.functional as F
 from torch import Tensor
 
-from everlearn.learners.base import Learner
+from everlearn.learners.base import Groups, Learner
 
 
 class FineTunePlusPlus(Learner):
@@ -14,7 +12,7 @@ class FineTunePlusPlus(Learner):
     method = "ft++"
     trains_backbone = True
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
+    def parameter_groups(self) -> Groups:
         backbone = {"params": self.vit.parameters(), "lr": self.settings.backbone_lr}
         return [*super().parameter_groups(), backbone]
 

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from everlearn.data.tasks import Task
 from everlearn.errors import EverlearnError
-from everlearn.learners.prompted import PromptLearner
+from everlearn.learners.coda import Coda
 from everlearn.prompts.basis import QueryBasis
 from everlearn.settings import Settings
 
 
-class Koppa(PromptLearner):
-    """New keys stay orthogonal to old queries, and a one-versus-all head scores the tasks."""
+class Koppa(Coda):
+    """CODA's pool without masks. New keys avoid old queries, and a second head scores the tasks."""
 
     method = "koppa"
     defaults: ClassVar[dict[str, Any]] = {"ova": True}

@@ -1,15 +1,64 @@
 """The methods by name."""
 
-from everlearn.errors import unknown
+from everlearn.errors import EverlearnError, unknown
+from everlearn.learners import ablations
 from everlearn.learners.base import Learner
 from everlearn.learners.coda import Coda
+from everlearn.learners.dualprompt import DualPrompt
 from everlearn.learners.finetune import FineTune, FineTunePlusPlus
+from everlearn.learners.hide import HidePrompt
+from everlearn.learners.joint import Joint
 from everlearn.learners.koppa import Koppa
+from everlearn.learners.l2p import DeepL2p, L2p
+from everlearn.learners.lwf import LearningWithoutForgetting
+from everlearn.learners.prd import Prd
+from everlearn.learners.prompted import PromptLearner
+from everlearn.learners.ranpac import RanPac
+from everlearn.learners.replay import Replay
+from everlearn.settings import Settings
 
-METHODS: dict[str, type[Learner]] = {c.method: c for c in (Koppa, Coda, FineTune, FineTunePlusPlus)}
+METHODS: dict[str, type[Learner]] = {
+    kind.method: kind
+    for kind in (
+        Joint,
+        Replay,
+        FineTune,
+        FineTunePlusPlus,
+        LearningWithoutForgetting,
+        L2p,
+        DeepL2p,
+        DualPrompt,
+        Coda,
+        Koppa,
+        HidePrompt,
+        RanPac,
+    )
+}
+ABLATIONS: dict[str, type[Learner]] = {
+    "ova_only": ablations.OvaOnly,
+    "second_softmax": ablations.SecondSoftmax,
+    "nearest_mean": ablations.NearestMean,
+    "nearest_mean_ii": ablations.NearestMeanTrained,
+    "stored_images": ablations.StoredImages,
+    "prd": Prd,
+}
 
 
 def find_method(name: str) -> type[Learner]:
     if str(name).lower() not in METHODS:
         raise unknown("method", name, METHODS)
     return METHODS[name.lower()]
+
+
+def learner_class(name: str, settings: Settings) -> type[Learner]:
+    """The class that runs this method with these settings, if they go together."""
+    kind, ablated = find_method(name), settings.ablation != "none"
+    if ablated and kind is not Koppa:
+        raise EverlearnError(f"The ablations are KOPPA's. Leave that setting out for {name}.")
+    if (settings.ova or settings.side_heads) and not issubclass(kind, PromptLearner):
+        raise EverlearnError(
+            f"ova and side_heads attach to prompt methods. Leave them out for {name}."
+        )
+    if ablated and settings.side_heads:
+        raise EverlearnError("side_heads reads an unaltered model. Leave it or ablation out.")
+    return ABLATIONS[settings.ablation] if ablated else kind

@@ -1,6 +1,6 @@
-"""What the prompt methods share: a frozen ViT, a pool, and the optional one-versus-all head."""
+"""What the prompt methods share: a frozen ViT, a query, and the optional one-versus-all head."""
 
-from typing import Any
+import copy
 
 import torch
 from torch import Tensor
@@ -9,12 +9,17 @@ from everlearn.data.images import Images
 from everlearn.data.tasks import Task
 from everlearn.errors import EverlearnError
 from everlearn.heads.ova import OvaHead, task_scores, weigh_by_task
-from everlearn.learners.base import Learner
-from everlearn.prompts.pool import PromptPool
+from everlearn.heads.prototypes import PrototypeHead, SoftmaxHead
+from everlearn.learners.base import Groups, Learner
+from everlearn.prompts.vit import Prompts
 from everlearn.settings import Settings
+
+SIDE_PROTOTYPES = (10, 20, 50)  # Table 5
 
 
 class PromptLearner(Learner):
+    """A prompt method says how a query becomes a prompt, and which parameters train."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         if settings.prompt_layers > (depth := len(self.vit.model.blocks)):
@@ -22,26 +27,35 @@ class PromptLearner(Learner):
                 f"{settings.backbone} has {depth} layers. Set prompt_layers to {depth} or less."
             )
         width = self.vit.width
-        self.pool = PromptPool(
-            settings.prompt_layers, settings.prompt_length, width, settings.masks
-        )
-        self.ova = OvaHead(width) if settings.ova else None
-        self.to(self.device)
+        self.ova = self.second_head()
+        # Every head beside h, by name, with the prototypes that it keeps of each task.
+        self.second_heads = {"ova": (self.ova, settings.prototypes)} if self.ova else {}
+        if settings.side_heads:
+            self.second_heads |= {f"ova_{n}": (OvaHead(width), n) for n in SIDE_PROTOTYPES}
+            self.second_heads["second_softmax"] = (SoftmaxHead(width), settings.prototypes)
+        for name, (head, _) in self.second_heads.items():
+            self.add_module(name, head.to(self.device))
+
+    def second_head(self) -> PrototypeHead | None:
+        return OvaHead(self.vit.width) if self.settings.ova else None
+
+    def prompt(self, query: Tensor) -> Prompts:
+        raise NotImplementedError
+
+    def prompt_groups(self) -> Groups:
+        raise NotImplementedError
 
     def begin_task(self, task: Task) -> None:
         super().begin_task(task)
-        s, tasks = self.settings, task.stream_length
-        count = max(1, s.pool_size // tasks) if tasks else s.components_per_task
-        self.pool.grow(len(self.task_classes) - 1, count, self.random("pool"))
-        self.pool.requires_grad_(s.train_prompts)
-        if self.ova:
-            self.ova.grow(len(task.classes))
+        for head, _ in self.second_heads.values():
+            head.grow(len(task.classes))
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        s, pool = self.settings, self.pool
-        rates = [(pool.prompts, s.prompt_lr), (pool.keys, s.key_lr), (pool.masks, s.key_lr)]
-        parts = [(part, lr) for part, lr in [*rates, (self.ova, s.head_lr)] if part is not None]
-        return super().parameter_groups() + [{"params": p.parameters(), "lr": r} for p, r in parts]
+    def parameter_groups(self) -> Groups:
+        groups, s = self.prompt_groups(), self.settings
+        for group in groups:
+            group["params"] = [p.requires_grad_(s.train_prompts) for p in group["params"]]
+        heads = [p for head, _ in self.second_heads.values() for p in head.parameters()]
+        return [*super().parameter_groups(), *groups, {"params": heads, "lr": s.head_lr}]
 
     def encode(self, pixels: Tensor, query: Tensor | None = None) -> Tensor:
         """Two passes: one without prompts gives the query, which picks the prompt for the other."""
@@ -50,35 +64,51 @@ class PromptLearner(Learner):
             query = self.vit.encode(tokens) if query is None else query
         return self.vit.encode(tokens, self.prompt(query))
 
-    def prompt(self, query: Tensor) -> Tensor:
-        return self.pool(query)
-
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         """Eq. 5: the cross-entropy of h, plus the one-versus-all loss of g."""
         loss = super().loss(features, labels)
-        if self.ova:
-            seen = features if self.settings.ova_trains_prompts else features.detach()
-            loss = loss + self.ova.loss(seen, labels)
+        for head, _ in self.second_heads.values():
+            attached = head is self.ova and self.settings.ova_trains_prompts
+            loss = loss + head.loss(features if attached else features.detach(), labels)
         return loss
 
     def end_task(self, task: Task) -> None:
-        self.pool.freeze()
-        if self.ova and self.settings.prototypes:
-            chosen = task.train.sample(self.settings.prototypes, self.random("prototypes"))
-            labels = chosen.labels.to(self.device) + self.first_new_class
-            self.ova.remember(self.features(chosen), labels)
-            if self.settings.ova_refit:
-                self.ova.refit(self.settings.refit_penalty)
+        if most := max((count for _, count in self.second_heads.values()), default=0):
+            chosen = task.train.sample(most, self.random("prototypes"))
+            features, labels = self.features(chosen), chosen.labels.to(self.device)
+            for head, count in self.second_heads.values():
+                head.remember(features[:count], labels[:count] + self.first_new_class)
+        if self.settings.ova_refit and isinstance(self.ova, OvaHead):
+            self.ova.refit(self.settings.refit_penalty)
 
     def scores(self, features: Tensor) -> Tensor:
-        if not self.ova:
-            return super().scores(features)
-        return self.weighted_scores(features, self.ova, self.settings.ova_multiplies)
+        return self.weighted_scores(features, self.ova) if self.ova else super().scores(features)
 
-    def weighted_scores(self, features: Tensor, ova: OvaHead, multiplies: str) -> Tensor:
+    def weighted_scores(self, features: Tensor, g: PrototypeHead, multiplies: str = "") -> Tensor:
         """Eq. 6 and 7, from each image's own features."""
-        outputs = self.head(features) if multiplies == "logits" else super().scores(features)
-        return weigh_by_task(outputs, task_scores(ova(features), self.task_sizes), self.task_sizes)
+        scores = task_scores(g(features), self.task_sizes)
+        return weigh_by_task(self.outputs(features, multiplies), scores, self.task_sizes)
+
+    def outputs(self, features: Tensor, multiplies: str = "") -> Tensor:
+        """What Eq. 7 multiplies: the logits of h or its probabilities."""
+        logits = (multiplies or self.settings.ova_multiplies) == "logits"
+        return self.head(features) if logits else super().scores(features)
+
+    def readings(self, features: Tensor) -> dict[str, Tensor]:
+        found = super().readings(features)
+        if isinstance(self.ova, OvaHead):
+            refitted = copy.deepcopy(self.ova)
+            refitted.refit(self.settings.refit_penalty)
+            found |= {
+                "ova_only": self.ova(features),
+                "ova_logits": self.weighted_scores(features, self.ova, "logits"),
+                "ova_probabilities": self.weighted_scores(features, self.ova, "probabilities"),
+                "ova_refit": self.weighted_scores(features, refitted),
+            }
+        if self.ova and self.settings.prototypes:
+            found["nearest_mean"] = self.ova.nearest_mean(features, len(self.classes))
+        sides = {name: head for name, (head, _) in self.second_heads.items() if name != "ova"}
+        return found | {name: self.weighted_scores(features, g) for name, g in sides.items()}
 
     def extra_memory(self) -> dict[str, int]:
         return {"prototypes": self.ova.prototypes.nbytes} if self.ova else {}
@@ -86,7 +116,3 @@ class PromptLearner(Learner):
     def queries(self, images: Images) -> Tensor:
         """q(x) as [images, D]. The ViT is frozen, so an image's query never changes."""
         return self.over(images, self.vit)
-
-    def features_as_of(self, images: Images, queries: Tensor, task: int) -> Tensor:
-        """The features as they were when `task` had just ended. Frozen components allow that."""
-        return self.over(images, lambda pixels, q: self.vit(pixels, self.pool(q, task)), queries)

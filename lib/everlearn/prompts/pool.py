@@ -1,8 +1,15 @@
 """The prompt pool of CODA and KOPPA: components that a query mixes into one prompt."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+
+def small_start(shape: Sequence[int], random: torch.Generator) -> Tensor:
+    """So small that the first few steps outweigh it, which a short run needs."""
+    return 1e-3 * torch.randn(*shape, generator=random)
 
 
 class Components(nn.Module):
@@ -25,7 +32,10 @@ class Components(nn.Module):
         if columns.shape[2] <= columns.shape[1]:
             columns = torch.linalg.qr(columns).Q
         start = F.normalize(columns[..., -count:], dim=1).permute(2, 0, 1).reshape(fresh.shape)
-        self.new = nn.Parameter(start.contiguous().to(self.old.device))
+        self.open(start)
+
+    def open(self, start: Tensor) -> None:
+        self.new = nn.Parameter(start.contiguous().to(self.old.device, copy=True))
 
     def freeze(self) -> None:
         self.old = self().detach()

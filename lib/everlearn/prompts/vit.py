@@ -1,10 +1,14 @@
 """A timm ViT whose attention layers accept a prefix."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+# For the first layers: [batch, layers, length, D], or a [batch, length, D] for each layer.
+Prompts = Tensor | list[Tensor] | None
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -47,7 +51,7 @@ class PromptedViT(nn.Module):
             values = model.pretrained_cfg[name] if normalize else [neutral]
             self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
 
-    def forward(self, pixels: Tensor, prompts: Tensor | None = None) -> Tensor:
+    def forward(self, pixels: Tensor, prompts: Prompts = None) -> Tensor:
         return self.encode(self.embed(pixels), prompts)
 
     def embed(self, pixels: Tensor) -> Tensor:
@@ -56,15 +60,18 @@ class PromptedViT(nn.Module):
         patches = self.model.patch_embed(((pixels - self.mean) / self.std).to(weight.dtype))
         return self.model.norm_pre(self.model._pos_embed(patches))
 
-    def encode(self, x: Tensor, prompts: Tensor | None = None) -> Tensor:
-        """Run the layers. `prompts` is [batch, layers, length, D], for the first layers."""
+    def encode(
+        self, x: Tensor, prompts: Prompts = None, adapters: Sequence[Callable[..., Tensor]] = ()
+    ) -> Tensor:
+        """Run the layers. An adapter, if there is one for each layer, runs beside the MLP."""
         blocks = self.model.blocks
-        by_layer = dict(enumerate(() if prompts is None else prompts.unbind(1)))
+        by_layer = dict(enumerate(prompts.unbind(1) if torch.is_tensor(prompts) else prompts or ()))
         for layer, block in enumerate(blocks):
             # Only the class token leaves the last layer, so the others need not be computed.
             class_token_only = layer == len(blocks) - 1 and self.model.global_pool == "token"
             outputs = 1 if class_token_only else x.shape[1]
             mixed = prefix_attention(block.attn, block.norm1(x), by_layer.get(layer), outputs)
             x = x[:, :outputs] + block.ls1(mixed)
-            x = x + block.ls2(block.mlp(block.norm2(x)))
+            update = block.ls2(block.mlp(block.norm2(x)))
+            x = x + (update + adapters[layer](x) if adapters else update)
         return self.model.forward_head(self.model.norm(x), pre_logits=True).float()

@@ -16,7 +16,7 @@ FOLDER = Path(__file__).parent
 def results(method: str, profile: str, **changes: Any) -> list[Result]:
     """One result for each recorded seed. The list is empty if that has not been run yet."""
     wanted = (method, profile, changes)
-    return [r for r in every(Result) if (r.method, r.settings["profile"], r.changes) == wanted]
+    return [r for r in every(Result) if (r.method, r.settings["profile"], r.variant) == wanted]
 
 
 def curves() -> dict[str, Curve]:

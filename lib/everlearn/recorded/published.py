@@ -1,7 +1,45 @@
 """Figures that the two papers report. None of them was measured by us."""
 
-# Tran et al., arXiv 2311.15414, Table 1: A_N on ten-task CIFAR-100 with ViT-B/16.
-AVERAGE_ACCURACY = {"ft": 9.92, "ft++": 49.91, "coda": 86.25, "koppa": 97.82}
+# Tran et al., arXiv 2311.15414, Tables 1, 9 and 14: A_N with ViT-B/16.
+BENCHMARKS = ("CIFAR-100", "ImageNet-R, 5", "ImageNet-R, 10", "ImageNet-R, 20", "DomainNet")
+BY_BENCHMARK = {
+    "joint": (89.30, 77.13, 77.13, 77.13, 79.65),
+    "er": (76.20, 71.72, 64.43, 52.43, 58.32),
+    "ft": (9.92, 18.74, 10.12, 4.75, 18.00),
+    "ft++": (49.91, 60.42, 48.93, 35.98, 39.28),
+    "lwf": (64.83, 74.56, 66.73, 54.05, 74.78),
+    "l2p++": (82.50, 70.83, 69.29, 65.89, 69.58),
+    "deep-l2p++": (84.30, 73.93, 71.66, 68.42, 70.54),
+    "dualprompt": (83.05, 73.05, 71.32, 67.87, 70.73),
+    "coda": (86.25, 76.51, 75.45, 72.37, 73.24),
+    "koppa": (97.82, 86.02, 91.09, 92.89, 84.14),
+    "hide-prompt": (93.02,),
+    "ranpac": (92.20,),
+}
+
+# A_N on ten-task CIFAR-100, by method and changed settings. Ablations: Tables 3, 4, 8, 11 and 12.
+AVERAGE_ACCURACY = {method: figures[0] for method, figures in BY_BENCHMARK.items()} | {
+    "ranpac adapter_width=0": 89.0,  # from RanPAC's own paper
+    "deep-l2p++ ova=True": 95.53,
+    "dualprompt ova=True": 96.06,
+    "coda ova=True": 96.88,
+    "koppa ablation=ova_only": 75.23,
+    "koppa ablation=nearest_mean_ii": 69.75,
+    "koppa ablation=prd": 85.88,
+    "koppa ablation=stored_images": 97.82,
+    "koppa ova=False ablation=stored_images": 93.25,
+}
+
+# Tables 4, 5 and 11: the ablations that one training can give, under the names of our readings.
+HEAD_ABLATIONS = {
+    "head": 86.28,
+    "ova_10": 90.2,
+    "ova_20": 93.56,
+    "ova_50": 97.07,
+    "ova_probabilities": 97.82,
+    "second_softmax": 94.71,
+    "nearest_mean": 67.28,
+}
 
 # The same paper, Tables 4 and 1: KOPPA's heads alone and together.
 KOPPA_READINGS = {"head": 86.28, "ova_only": 75.23, "both": 97.82}

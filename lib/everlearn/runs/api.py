@@ -6,7 +6,7 @@ from typing import Any
 from everlearn.data.datasets import load_dataset
 from everlearn.data.tasks import Task, even_sizes, make_tasks
 from everlearn.learners.base import Learner
-from everlearn.learners.methods import find_method
+from everlearn.learners.methods import find_method, learner_class
 from everlearn.runs.profiles import active_profile, make_settings
 
 
@@ -25,6 +25,7 @@ def load_tasks(
     """
     chosen = make_settings(profile, seed, settings)
     dataset = load_dataset(active_profile(profile).data if data is None else data)
+    n_tasks = dataset.usual_tasks if n_tasks is None else n_tasks
     return make_tasks(dataset, even_sizes(len(dataset.train), n_tasks), chosen)
 
 
@@ -32,5 +33,5 @@ def create_learner(
     method: str, *, profile: str | None = None, seed: int = 0, **settings: Any
 ) -> Learner:
     """An untaught learner, with `learn(task)`, `predict(images)` and `save(folder)`."""
-    kind = find_method(method)
-    return kind(make_settings(profile, seed, kind.defaults | settings))
+    chosen = make_settings(profile, seed, find_method(method).defaults | settings)
+    return learner_class(method, chosen)(chosen)

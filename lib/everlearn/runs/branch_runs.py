@@ -14,6 +14,7 @@ from everlearn.evaluation.metrics import accuracy
 from everlearn.progress import progress
 from everlearn.runs.branch_results import BranchSearch, Curve, SearchResult
 from everlearn.runs.branch_study import BranchStudy, TrialLog
+from everlearn.storage import locked
 
 SIMILARITY_IMAGES = 10  # of each new class
 
@@ -22,11 +23,13 @@ def run_curve(study: BranchStudy) -> Curve:
     """Train a branch at every n."""
     if len(study.tasks) != 2:
         raise EverlearnError("A curve has one base and one branch. Give two sizes, as in 70,30.")
-    bench, log = Bench(study.base(), study.tasks), TrialLog(study.folder("curve"))
+    bench, folder = Bench(study.base(), study.tasks), study.folder("curve")
     cuts = range(bench.network.graph.n_layers + 1)
-    for n in progress(cuts, "curve", "cut"):
-        if n not in log:
-            log.add(bench.trial(n)[0])
+    with locked(folder):
+        log = TrialLog(folder)
+        for n in progress(cuts, "curve", "cut"):
+            if n not in log:
+                log.add(bench.trial(n)[0])
     return Curve(**study.record("curve"), trials=[log[n] for n in cuts])
 
 
@@ -52,7 +55,8 @@ def run_search(
             thetas = (_similarity(network, study.tasks[i]) for i in (1, t))
             options["similarity"] = (searches[0].best, *thetas)
         folder = study.folder("search", request, t)
-        search = _search_task(Bench(network, study.tasks[: t + 1]), folder, options)
+        with locked(folder):
+            search = _search_task(Bench(network, study.tasks[: t + 1]), folder, options)
         network = load_branched(folder / str(search.best), device=study.settings.device)
         searches.append(search)
     test = pooled(study.tasks, "test")

@@ -18,7 +18,7 @@ from everlearn.model_files import MANIFEST
 from everlearn.runs.profiles import active_profile, make_branch_settings
 from everlearn.runs.provenance import Provenance, provenance
 from everlearn.runs.store import changed_settings, command_line, run_folder
-from everlearn.storage import check_writable, damaged, read_json, write_json
+from everlearn.storage import damaged, locked, read_json, write_json
 
 FORMAT, FORMAT_VERSION = "everlearn trials", 1
 
@@ -55,11 +55,11 @@ class BranchStudy:
 
     def base(self) -> BranchedNetwork:
         """A network that knows the first task and nothing else."""
-        if not (self.base_folder / MANIFEST).exists():
-            network = BranchedNetwork(self.settings)
-            check_writable(self.base_folder)
-            network.learn(self.tasks[0])
-            network.save(self.base_folder)
+        with locked(self.base_folder):
+            if not (self.base_folder / MANIFEST).exists():
+                network = BranchedNetwork(self.settings)
+                network.learn(self.tasks[0])
+                network.save(self.base_folder)
         return load_branched(self.base_folder, device=self.settings.device)
 
     def folder(self, *purpose: object) -> Path:

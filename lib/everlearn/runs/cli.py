@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -29,11 +30,32 @@ def build_parser() -> Parser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     run = commands.add_parser("run", help="teach a method a stream of tasks and score it")
-    run.add_argument("method", metavar="METHOD", help="koppa, coda, ft or ft++")
-    run.add_argument("--tasks", type=int, metavar="N", help="default: 10, or one per three classes")
+    run.add_argument("method", metavar="METHOD", help="koppa, coda, ranpac, ft, and others")
+    run.add_argument("--tasks", type=int, metavar="N", help="default: 10, or fewer for few classes")
     _add_shared_options(run, "result.json")
     run.add_argument("--fresh", action="store_true", help="train even if this run is in the store")
     run.set_defaults(action=_run)
+
+    sweep = commands.add_parser("sweep", help="run a plan of methods, datasets and seeds")
+    add = sweep.add_argument
+    add("plan", metavar="PLAN", help="a TOML file, or a ready plan such as cifar100 or heads")
+    add("--profile", metavar="P", help="instead of the plan's")
+    add("--seeds", type=sizes, metavar="S,S", help="instead of the plan's")
+    add(
+        "--ray",
+        nargs="?",
+        const="local",
+        metavar="ADDRESS",
+        help="run on Ray, here or on a cluster",
+    )
+    add("--workers", type=int, metavar="N", help="runs at a time on Ray (default: one a GPU)")
+    _add_settings_and_out(sweep, "the results and their report")
+    sweep.set_defaults(action=_sweep)
+
+    report = commands.add_parser("report", help="write tables and plots of the results in a folder")
+    report.add_argument("folder", type=Path, metavar="DIR", help="searched for result.json files")
+    report.add_argument("--out", type=Path, metavar="DIR", help="default: the same folder")
+    report.set_defaults(action=_report)
 
     search = commands.add_parser("search", help="find how many layers each new branch can share")
     add = search.add_argument
@@ -75,6 +97,11 @@ def _add_shared_options(command: argparse.ArgumentParser, output: str) -> None:
         help="quick, laptop or paper (default: EVERLEARN_PROFILE or quick)",
     )
     add("--seed", type=int, default=0, metavar="S", help="default: 0")
+    _add_settings_and_out(command, output)
+
+
+def _add_settings_and_out(command: argparse.ArgumentParser, output: str) -> None:
+    add = command.add_argument
     add("--device", metavar="D", help="cpu, cuda, cuda:1 or mps (default: the fastest present)")
     add(
         "--set",
@@ -86,7 +113,7 @@ def _add_shared_options(command: argparse.ArgumentParser, output: str) -> None:
     add("--out", type=Path, required=True, metavar="DIR", help=f"the folder for {output}")
 
 
-def _shared_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
     keywords: dict[str, Any] = {"device": arguments.device} if arguments.device else {}
     for item in arguments.set:
         key, equals, value = item.partition("=")
@@ -95,15 +122,51 @@ def _shared_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
         if key in {*vars(arguments), "n_tasks"} - {"device"}:
             raise EverlearnError(f"{key} has an option of its own. Pass that instead of --set.")
         keywords[key] = value
-    return keywords | {name: getattr(arguments, name) for name in ("data", "profile", "seed")}
+    return keywords
 
 
-def _run(arguments: argparse.Namespace) -> "Record":
+def _shared_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    return _settings(arguments) | {n: getattr(arguments, n) for n in ("data", "profile", "seed")}
+
+
+def _finish(result: "Record", out: Path) -> int:
+    result.save(out)
+    print(result)
+    return 0
+
+
+def _run(arguments: argparse.Namespace) -> int:
     keywords = _shared_keywords(arguments) | {"n_tasks": arguments.tasks, "fresh": arguments.fresh}
-    return everlearn.run(arguments.method, **keywords)
+    return _finish(everlearn.run(arguments.method, **keywords), arguments.out)
 
 
-def _search(arguments: argparse.Namespace) -> "Record":
+def _sweep(arguments: argparse.Namespace) -> int:
+    from everlearn.runs.cluster import on_ray
+    from everlearn.runs.plan import read_plan
+    from everlearn.runs.sweep import in_this_process, sweep
+
+    if arguments.workers is not None and (arguments.workers < 1 or not arguments.ray):
+        raise EverlearnError("--workers counts Ray's workers. Pass --ray, and at least 1.")
+    given = {n: getattr(arguments, n) for n in ("profile", "seeds") if getattr(arguments, n)}
+    jobs = read_plan(arguments.plan, given | {"settings": _settings(arguments)})
+    ray = partial(on_ray, address=arguments.ray, workers=arguments.workers)
+    tally = sweep(jobs, arguments.out, ray if arguments.ray else in_this_process)
+    print(tally)
+    if tally.ran or tally.skipped:
+        _report(argparse.Namespace(folder=arguments.out, out=None))
+    return int(bool(tally.failed))
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    from everlearn.display.benchmark_plots import write_report
+    from everlearn.runs.report import find_results, group
+
+    page = write_report(group(find_results(arguments.folder)), arguments.out or arguments.folder)
+    print(f"Wrote {page}, with report.csv, report.tex and the plots beside it.")
+    return 0
+
+
+def _search(arguments: argparse.Namespace) -> int:
     from everlearn.runs.branch_runs import run_search
     from everlearn.runs.branch_study import BranchStudy
 
@@ -111,35 +174,35 @@ def _search(arguments: argparse.Namespace) -> "Record":
     request = (arguments.threshold, arguments.strategy, arguments.budget, arguments.answer)
     result, network = run_search(study, *request)
     network.save(arguments.out / "model")
-    return result
+    return _finish(result, arguments.out)
 
 
-def _curve(arguments: argparse.Namespace) -> "Record":
+def _curve(arguments: argparse.Namespace) -> int:
     from everlearn.runs.branch_runs import run_curve
     from everlearn.runs.branch_study import BranchStudy
 
-    return run_curve(BranchStudy(split=arguments.split, **_shared_keywords(arguments)))
+    study = BranchStudy(split=arguments.split, **_shared_keywords(arguments))
+    return _finish(run_curve(study), arguments.out)
 
 
-def _strategies(arguments: argparse.Namespace) -> "Record":
+def _strategies(arguments: argparse.Namespace) -> int:
     from everlearn import recorded
     from everlearn.runs.strategy_benchmark import compare_strategies
 
-    return compare_strategies(list(recorded.curves().values()), arguments.seeds)
+    curves = list(recorded.curves().values())
+    return _finish(compare_strategies(curves, arguments.seeds), arguments.out)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exits with 0, with 2 after a user's mistake, or with 130 when interrupted."""
+    """Exits with 1 if a sweep's run failed, 2 after a user's mistake, and 130 when interrupted."""
     try:
         arguments = build_parser().parse_args(argv)
-        check_writable(arguments.out)
-        result = arguments.action(arguments)
-        result.save(arguments.out)
-        print(result)
+        if arguments.out:
+            check_writable(arguments.out)
+        return arguments.action(arguments)
     except EverlearnError as error:
         print(f"everlearn: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("everlearn: interrupted.", file=sys.stderr)
         return 130
-    return 0

@@ -1,25 +1,23 @@
 """One method, taught one stream of tasks and scored after each."""
 
 import os
-import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from everlearn.data.datasets import dataset_name
-from everlearn.data.tasks import Task, fingerprint, require_validation
-from everlearn.evaluation.evaluator import Evaluator
+from everlearn.data.tasks import Task, fingerprint
 from everlearn.learners.base import Learner
 from everlearn.learners.checkpoint import load_learner
-from everlearn.progress import progress
 from everlearn.prompts.backbones import weights_fingerprint
 from everlearn.runs.api import create_learner, load_tasks
 from everlearn.runs.profiles import active_profile, make_settings
 from everlearn.runs.provenance import provenance
 from everlearn.runs.result import Result
+from everlearn.runs.stages import discard, stage, teach
 from everlearn.runs.store import changed_settings, command_line, run_folder
-from everlearn.storage import check_writable
+from everlearn.storage import locked
 
 
 @dataclass
@@ -32,7 +30,8 @@ class Experiment:
 
     @cached_property
     def learner(self) -> Learner:
-        return load_learner(self.folder / "model", device=self.result.settings["device"])
+        model = stage(self.folder, len(self.tasks)) / "model"
+        return load_learner(model, device=self.result.settings["device"])
 
 
 def run(
@@ -48,7 +47,8 @@ def run(
     """Teach `method` the tasks of `data` in turn, and score it after each.
 
     A run that has finished before with the same settings, images and code is read from the
-    store instead, unless `fresh` is true.
+    store instead, and one that was stopped goes on from its last finished task. `fresh` starts
+    again in both cases.
     """
     return experiment(
         method, data, n_tasks, profile=profile, seed=seed, fresh=fresh, **settings
@@ -82,25 +82,15 @@ def experiment(
         "settings": s.model_dump(),
     }
     folder = run_folder(origin, identity)
-    if fresh or not (folder / Result.file_name).exists():
-        check_writable(folder)
-        measured = _teach(learner, tasks)
-        learner.save(folder / "model")
-        Result(**identity, **measured, changes=changes, provenance=origin).save(folder)
+    finished = folder / Result.file_name
+    if fresh or not finished.exists():
+        with locked(folder):  # another process that wants this run waits, and then reads it
+            if fresh:
+                finished.unlink(missing_ok=True)
+                discard(folder, range(len(tasks) + 1))
+            if not finished.exists():
+                measured = teach(learner, tasks, folder)
+                Result(**identity, **measured, changes=changes, provenance=origin).save(folder)
+                discard(folder, range(len(tasks)))
+            return Experiment(Result.load(folder), tasks, folder)
     return Experiment(Result.load(folder), tasks, folder)
-
-
-def _teach(learner: Learner, tasks: list[Task]) -> dict[str, Any]:
-    if learner.settings.evaluate_on == "val":
-        require_validation(tasks)
-    evaluator, seconds = Evaluator(learner), 0.0
-    for task in progress(tasks, learner.method, "task"):
-        start = time.perf_counter()
-        learner.learn(task)
-        seconds += time.perf_counter() - start
-        evaluator.add(getattr(task, learner.settings.evaluate_on))
-    return evaluator.summary() | {
-        "train_seconds": seconds,
-        "task_classes": learner.task_classes,
-        "image_size": learner.vit.image_size,
-    }

@@ -35,6 +35,9 @@ QUICK = Profile(
         "prompt_lr": 0.03,
         "key_lr": 0.01,
         "backbone_lr": 1e-5,
+        "reservoir": 60,
+        "random_features": 2000,
+        "alignment_steps": 300,
         "min_crop": 0.9,
         "flip": False,
     },
@@ -65,6 +68,7 @@ LAPTOP = Profile(
         "batch_size": 32,
         "prompt_lr": 0.03,  # at the paper's 1e-3, prompts barely move in so few steps
         "backbone_lr": 1e-5,
+        "reservoir": 1000,  # a tenth of the training images, as in the paper
         "min_crop": 0.6,
     },
     branching={

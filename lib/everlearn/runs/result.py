@@ -1,10 +1,14 @@
 """The result of a run, and its file."""
 
 import os
+from collections.abc import Mapping
 from statistics import fmean
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from everlearn.runs.records import Record
+
+# Settings in which the runs of one average may differ.
+INCIDENTAL = ("seed", "device", "side_heads")
 
 
 class Result(Record):
@@ -22,7 +26,7 @@ class Result(Record):
     forgetting_per_step: float
     """The mean drop in one step, as in CODA's release."""
     accuracy_matrix: list[list[float]]
-    """Entry `[i][t]` is the accuracy on task t after task i. Row i has i + 1 entries."""
+    """Entry `[i][t]` is the accuracy on task t after task i. JOINT has the last row only."""
     readings: dict[str, float]
     """A_N of the final model under other decision rules."""
     trigger_rates: list[float]
@@ -37,6 +41,8 @@ class Result(Record):
     """Columns of Q after each task. KOPPA only."""
     leakage: list[float] | None = None
     """By task, the energy of its queries outside the final Q. KOPPA only."""
+    leak: dict[str, list[float]] | None = None
+    """A lesson and no result: A_N with task scores pooled over 1, 2, 4 … 128 test images."""
     extra_memory: dict[str, int]
     """Bytes kept about old data."""
     train_seconds: float
@@ -53,6 +59,10 @@ class Result(Record):
         """The final drift, averaged over all tasks but the last."""
         return fmean(self.drift_matrix[-1][:-1] or [0.0])
 
+    @property
+    def variant(self) -> dict[str, Any]:
+        return variant_of(self.changes)
+
     def __str__(self) -> str:
         return (
             f"{self.method} on {self.data} ({self.settings['profile']}, "
@@ -60,6 +70,16 @@ class Result(Record):
             f"average accuracy {self.average_accuracy:.2f}%, "
             f"forgetting {self.forgetting:.2f} points"
         )
+
+
+def variant_of(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The changes that make a run another experiment."""
+    return {name: value for name, value in changes.items() if name not in INCIDENTAL}
+
+
+def differing_settings(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    """A result from before a setting existed does not have it, and does not differ in it."""
+    return [name for name, value in variant_of(first).items() if second.get(name, value) != value]
 
 
 def load_result(path: str | os.PathLike[str]) -> Result:

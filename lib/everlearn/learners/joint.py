@@ -1,0 +1,44 @@
+"""JOINT: the reference that breaks the rules and sees all tasks' images at once."""
+
+from collections.abc import Sequence
+
+from torch import nn
+
+from everlearn.data.images import Images
+from everlearn.data.tasks import Task
+from everlearn.errors import EverlearnError
+from everlearn.learners.finetune import FineTune
+from everlearn.settings import Settings
+
+
+class Joint(FineTune):
+    """Every `learn` starts again from the pretrained ViT, on all the images so far."""
+
+    method = "joint"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.earlier = Images([])  # where they are, which `save` does not write
+
+    def learn_together(self, tasks: Sequence[Task]) -> None:
+        """End where `learn` on each task in turn would end, with one training."""
+        self.choose_image_size(tasks[0])
+        for task in tasks[:-1]:
+            self.task_classes.append(task.classes)
+            self.begin_task(task)
+            self.end_task(task)
+        self.learn(tasks[-1])
+
+    def fit(self, images: Images) -> None:
+        if self.first_new_class and not len(self.earlier):
+            raise EverlearnError(
+                "JOINT retrains on all old images, and a saved model does not hold them. "
+                "Teach a new learner all the tasks."
+            )
+        self.build_vit(self.vit.image_size)
+        for parameter in self.head.parameters():
+            nn.init.zeros_(parameter)
+        super().fit(self.earlier + images)
+
+    def end_task(self, task: Task) -> None:
+        self.earlier += task.train.shifted(self.first_new_class)

@@ -1,0 +1,42 @@
+"""LwF, Learning without Forgetting (Li and Hoiem, 2016)."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from everlearn.data.tasks import Task
+from everlearn.learners.finetune import FineTunePlusPlus
+
+
+def distillation(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+    """KL divergence between softened logits. T² keeps the gradient's size independent of T."""
+    ours, theirs = (F.log_softmax(logits / temperature, dim=1) for logits in (student, teacher))
+    return temperature**2 * F.kl_div(ours, theirs, reduction="batchmean", log_target=True)
+
+
+class LearningWithoutForgetting(FineTunePlusPlus):
+    """On new images, the old classes' outputs should stay what the previous model gave."""
+
+    method = "lwf"
+    teacher: Callable[[Tensor], Tensor] | None = None
+
+    def begin_task(self, task: Task) -> None:
+        self.teacher = None
+        if self.first_new_class:
+            previous = copy.deepcopy(self)
+            self.teacher = torch.no_grad()(lambda pixels: previous.head(previous.encode(pixels)))
+        super().begin_task(task)
+
+    def batch_loss(self, pixels: Tensor, labels: Tensor) -> Tensor:
+        features = self.encode(pixels)
+        loss = self.loss(features, labels)
+        if self.teacher:
+            old_logits = self.head(features)[:, : self.first_new_class]
+            loss = loss + distillation(old_logits, self.teacher(pixels), self.settings.temperature)
+        return loss
+
+    def end_task(self, task: Task) -> None:
+        self.teacher = None
