@@ -11,6 +11,10 @@ parts:
       - file: notebooks/03_mismatch
       - file: notebooks/04_orthogonal_lookahead
       - file: notebooks/05_prototype_ova
+  - caption: Measuring
+    chapters:
+      - file: notebooks/06_benchmark
+      - file: notebooks/07_trust
   - caption: Sharing layers
     chapters:
       - file: notebooks/08_clone_and_branch
@@ -19,6 +23,8 @@ parts:
   - caption: Reference
     chapters:
       - file: book/usage
+      - file: book/sweeps
+      - file: book/methods
       - file: book/settings
       - file: book/formats
       - file: book/recorded

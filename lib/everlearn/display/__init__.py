@@ -19,7 +19,8 @@ from everlearn.display.plots import (
     story,
     task_samples,
 )
-from everlearn.display.text import compare, origins, source, start, table
+from everlearn.display.style import label, name_of
+from everlearn.display.text import compare, origins, plan_table, source, start, table
 from everlearn.display.widgets import slider
 
 __all__ = [
@@ -36,10 +37,13 @@ __all__ = [
     "gaussian_process",
     "key_and_prompt",
     "key_query_maps",
+    "label",
     "leakage_and_room",
     "lines",
+    "name_of",
     "origins",
     "over_tasks",
+    "plan_table",
     "search_plots",
     "slider",
     "source",

@@ -71,8 +71,8 @@ STYLE: Any = {
 }
 
 
-def name_of(method: str, variant: Mapping[str, Any]) -> str:
-    changes = (f"{name}={value}" for name, value in variant.items())
+def name_of(method: str, variant: Mapping[str, Any] | None = None) -> str:
+    changes = (f"{name}={value}" for name, value in (variant or {}).items())
     return ", ".join([NAMES.get(method, method.upper()), *(VARIANTS.get(c, c) for c in changes)])
 
 

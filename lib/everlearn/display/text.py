@@ -4,19 +4,20 @@ import html
 import inspect
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from statistics import fmean, stdev
 from typing import Any
 
 import pandas
 from IPython.display import HTML, Markdown
 
 from everlearn import recorded
-from everlearn.display.style import label
+from everlearn.display.style import name_of
 from everlearn.hardware import describe, pick_device, pick_dtype
 from everlearn.recorded.published import AVERAGE_ACCURACY
+from everlearn.runs.plan import read_plan
 from everlearn.runs.profiles import PROFILES, active_profile, make_settings
 from everlearn.runs.records import Record
-from everlearn.runs.result import Result
+from everlearn.runs.report import spread
+from everlearn.runs.result import Result, variant_of
 from everlearn.runs.store import command_line
 
 MEASURES = {
@@ -25,6 +26,7 @@ MEASURES = {
     "forgetting_per_step": "Forgetting per step (points)",
     "drift": "Drift of old features (% of their length)",
 }
+NOT_RUN, COMMANDS = "not run yet", "Commands for what is not run yet"
 
 
 def start() -> None:
@@ -54,27 +56,43 @@ def table(rows: Iterable[Mapping[str, Any]], caption: str, digits: int = 1, note
 
 def compare(live: Sequence[Result], measure: str = "average_accuracy") -> HTML:
     """Each live result beside the recorded ones of that method, and the paper's figure."""
-    rows, commands = [], []
-    for result in live:
-        row = {
-            "Method": label(result),
-            f"Live, {result.settings['profile']}": _spread([result], measure),
-        }
-        for profile in PROFILES.values():
-            runs = recorded.results(result.method, profile.name, **result.variant)
-            row[f"Recorded, {profile.name}"] = _spread(runs, measure) if runs else "not run yet"
-            if not runs:
-                words = ("run", result.method, "--data", profile.data)
-                commands.append(
-                    command_line(*words, profile=profile.name, seed=0, changes=result.variant)
-                )
-        if measure == "average_accuracy":
-            figure = None if result.variant else AVERAGE_ACCURACY.get(result.method)
-            row["Published"] = f"{figure:.2f}" if figure else "–"
-        rows.append(row)
-    return table(
-        rows, MEASURES[measure], note=_folded("Commands for what is not run yet", commands)
-    )
+    rows = [_row(result.method, result.variant, live, measure) for result in live]
+    commands = [
+        command_line("run", r.method, "--data", p.data, profile=p.name, seed=0, changes=r.variant)
+        for r, row in zip(live, rows, strict=True)
+        for p in PROFILES.values()
+        if row[f"Recorded, {p.name}"] == NOT_RUN
+    ]
+    return table(rows, MEASURES[measure], note=_folded(COMMANDS, commands))
+
+
+def plan_table(
+    plans: str | Sequence[str], live: Sequence[Result] = (), measure: str = "average_accuracy"
+) -> HTML:
+    """The same for every row of some ready plans, run live or not."""
+    rows, commands = {}, []
+    for plan in [plans] if isinstance(plans, str) else plans:
+        own = [_row(job.method, variant_of(job.changes), live, measure) for job in read_plan(plan)]
+        rows |= {row["Method"]: row for row in own}
+        gaps = [p for p in PROFILES if any(row[f"Recorded, {p}"] == NOT_RUN for row in own)]
+        commands += [f"everlearn sweep {plan} --profile {p} --out DIR" for p in gaps]
+    return table(rows.values(), MEASURES[measure], note=_folded(COMMANDS, commands))
+
+
+def _row(
+    method: str, variant: dict[str, Any], live: Sequence[Result], measure: str
+) -> dict[str, str]:
+    row = {"Method": name_of(method, variant)}
+    if live:
+        own = [r for r in live if (r.method, r.variant) == (method, variant)]
+        row[f"Live, {live[0].settings['profile']}"] = _spread(own, measure) if own else "–"
+    for profile in PROFILES:
+        runs = recorded.results(method, profile, **variant)
+        row[f"Recorded, {profile}"] = _spread(runs, measure) if runs else NOT_RUN
+    if measure == "average_accuracy":
+        figure = AVERAGE_ACCURACY.get(" ".join([method, *(f"{k}={v}" for k, v in variant.items())]))
+        row["Published"] = f"{figure:.2f}" if figure else "–"
+    return row
 
 
 def origins(records: Iterable[Record]) -> HTML:
@@ -87,10 +105,8 @@ def origins(records: Iterable[Record]) -> HTML:
 
 
 def _spread(runs: Sequence[Result], measure: str) -> str:
-    values = [getattr(run, measure) for run in runs]
-    if len(values) == 1:
-        return f"{values[0]:.1f}"
-    return f"{fmean(values):.1f} ± {stdev(values):.1f} ({len(values)} seeds)"
+    seeds = f" ({len(runs)} seeds)" if len(runs) > 1 else ""
+    return spread([getattr(run, measure) for run in runs]) + seeds
 
 
 def _folded(summary: str, lines: Sequence[str]) -> str:

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from everlearn.runs.branch_results import Curve, SearchResult
+from everlearn.runs.plan import read_plan
 from everlearn.runs.records import Record
-from everlearn.runs.result import Result
+from everlearn.runs.result import Result, variant_of
 from everlearn.runs.strategy_benchmark import StrategyScores
 
 R = TypeVar("R", bound=Record)
@@ -17,6 +18,13 @@ def results(method: str, profile: str, **changes: Any) -> list[Result]:
     """One result for each recorded seed. The list is empty if that has not been run yet."""
     wanted = (method, profile, changes)
     return [r for r in every(Result) if (r.method, r.settings["profile"], r.variant) == wanted]
+
+
+def of_plan(plan: str, profile: str, seed: int) -> list[Result]:
+    """What has been recorded of a ready plan with one seed, in the plan's order."""
+    jobs = read_plan(plan, {"profile": profile, "seeds": [seed]})
+    found = (r for job in jobs for r in results(job.method, profile, **variant_of(job.changes)))
+    return [r for r in found if r.settings["seed"] == seed]
 
 
 def curves() -> dict[str, Curve]:
