@@ -70,10 +70,10 @@ def _digits() -> Dataset:
 def _cifar100() -> Dataset:
     from torchvision.datasets import CIFAR100
 
-    splits = (
-        CIFAR100(data_root() / "torchvision", train=train, download=True) for train in (True, False)
-    )
-    return Dataset(*(_by_class(split.data, split.targets, split.classes) for split in splits))
+    root = data_root() / "torchvision"
+    splits = (CIFAR100(root, train=train, download=True) for train in (True, False))
+    train, test = (_by_class(split.data, split.targets, split.classes) for split in splits)
+    return Dataset(train, test)
 
 
 def _emnist() -> Dataset:
@@ -82,7 +82,8 @@ def _emnist() -> Dataset:
     root = data_root() / "torchvision"  # where case is ignored, EMNIST/ would pass for a copy
     splits = (EMNIST(root, "balanced", train=train, download=True) for train in (True, False))
     # The published files store every image transposed.
-    return Dataset(*(_by_class(s.data.mT.numpy(), s.targets.tolist(), s.classes) for s in splits))
+    train, test = (_by_class(s.data.mT.numpy(), s.targets.tolist(), s.classes) for s in splits)
+    return Dataset(train, test)
 
 
 def _by_class(images: Iterable[np.ndarray], labels: Iterable[int], names: Sequence[str]) -> ByClass:

@@ -52,7 +52,7 @@ def read_folder(root: Path) -> Dataset:
             )
     if "test" not in found and "val" in found:  # as in ImageNet, where val/ is what is reported
         found["test"] = found.pop("val")
-    return Dataset(**found)
+    return Dataset(found["train"], found.get("test", {}), found.get("val", {}))
 
 
 def _read_classes(root: Path) -> ByClass:

@@ -70,7 +70,7 @@ def plan_table(
     plans: str | Sequence[str], live: Sequence[Result] = (), measure: str = "average_accuracy"
 ) -> HTML:
     """The same for every row of some ready plans, run live or not."""
-    rows, commands = {}, []
+    rows, commands = dict[str, dict[str, str]](), []
     for plan in [plans] if isinstance(plans, str) else plans:
         own = [_row(job.method, variant_of(job.changes), live, measure) for job in read_plan(plan)]
         rows |= {row["Method"]: row for row in own}

@@ -71,7 +71,7 @@ def audit(
     _check(len(images), tasks, truth, batch_size, tolerance)
 
     def ask(groups: Iterable[list[int]], size: int) -> list[Any]:
-        answers = {}
+        answers: dict[int, Any] = {}
         for rows in (g[i : i + size] for g in groups for i in range(0, len(g), size)):
             batch = images[rows] if is_array else [images[row] for row in rows]
             answers |= dict(zip(rows, _labels(predict(batch), len(rows)), strict=True))

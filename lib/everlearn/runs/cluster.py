@@ -1,7 +1,9 @@
 """Running a sweep's jobs on Ray. No other module imports it."""
 
+import logging
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -24,11 +26,11 @@ def on_ray(jobs: Sequence[Job], address: str = "local", workers: int | None = No
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     cores, local = os.cpu_count() or 1, address == "local"
     workers = workers or ((torch.cuda.device_count() or min(2, cores)) if local else len(jobs))
-    own = {"num_cpus": max(cores, workers), "include_dashboard": False} if local else {}
+    options: dict[str, Any] = {"runtime_env": {"env_vars": {"TQDM_DISABLE": "1"}}}
+    if local:
+        options |= {"num_cpus": max(cores, workers), "include_dashboard": False}
     try:
-        ray.init(
-            address, logging_level="error", runtime_env={"env_vars": {"TQDM_DISABLE": "1"}}, **own
-        )
+        ray.init(address, logging_level=logging.ERROR, **options)
     except (ConnectionError, ValueError) as error:
         raise EverlearnError(
             f"Cannot reach Ray at {address!r} ({brief(error)}). Start the cluster, or pass --ray "
@@ -41,7 +43,7 @@ def on_ray(jobs: Sequence[Job], address: str = "local", workers: int | None = No
         cpus = max(1, int(min(smallest, resources.get("CPU", 1) // (gpus or workers))))
         # If a worker dies, Ray starts its job again, which resumes from the last finished task.
         remote = ray.remote(num_cpus=cpus, num_gpus=int(gpus > 0), max_retries=2)(attempt)
-        queue, running = list(jobs), {}
+        queue, running = list(jobs), dict[Any, Job]()
         while queue or running:
             while queue and len(running) < workers:
                 running[remote.remote(queue[0])] = queue[0]
