@@ -63,7 +63,12 @@ def lab(*extra: str) -> None:
 
 
 def test(*extra: str) -> None:
-    call("pytest", "--nbmake", "tests", "notebooks", *extra)
+    """In a few processes, which gets more out of the cores than one process's threads do."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    workers = min(4, cores)
+    spread = ("--numprocesses", workers, "--maxschedchunk", 1)
+    threads = str(cores // workers)
+    call("pytest", "--nbmake", "notebooks", "tests", *spread, *extra, OMP_NUM_THREADS=threads)
 
 
 def site(*extra: str) -> None:

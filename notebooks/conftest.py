@@ -4,6 +4,6 @@ import pytest
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    """Outside the quick profile, one cell may train for far longer than nbmake allows."""
-    if os.environ.get("EVERLEARN_PROFILE", "quick") != "quick":
-        config.option.nbmake_timeout = max(config.option.nbmake_timeout, 24 * 3600)
+    """One cell may train for longer than nbmake allows, and for hours in the larger profiles."""
+    hours = 0.25 if os.environ.get("EVERLEARN_PROFILE", "quick") == "quick" else 24
+    config.option.nbmake_timeout = max(config.option.nbmake_timeout, round(hours * 3600))

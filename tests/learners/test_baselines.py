@@ -12,7 +12,7 @@ from everlearn.data.images import Images
 from everlearn.data.memory import ImageMemory
 from everlearn.learners.hide import crowding
 from everlearn.learners.lwf import distillation
-from everlearn.learners.methods import METHODS
+from everlearn.learners.methods import find_method
 from everlearn.runs.profiles import make_settings
 
 
@@ -102,9 +102,9 @@ def test_l2p_trains_one_pool_in_every_task_and_pulls_keys_to_queries(teach, task
     assert first.nearest(queries)[0].mean() > start.nearest(queries)[0].mean() + 0.2
 
 
-@pytest.mark.parametrize(("method", "layers"), [("l2p++", 1), ("deep-l2p++", 5)])
+@pytest.mark.parametrize(("method", "layers"), [("L2P++", 1), ("Deep L2P++", 5)])
 def test_the_depth_is_all_that_tells_the_two_l2ps_apart(method, layers):
-    assert make_settings("paper", 0, METHODS[method].defaults).prompt_layers == layers
+    assert make_settings("paper", 0, find_method(method).defaults).prompt_layers == layers
 
 
 def test_dualprompt_freezes_experts_shares_the_general_prompt_and_picks_by_key(teach, tasks):

@@ -45,9 +45,12 @@ ABLATIONS: dict[str, type[Learner]] = {
 
 
 def find_method(name: str) -> type[Learner]:
-    if str(name).lower() not in METHODS:
-        raise unknown("method", name, METHODS)
-    return METHODS[name.lower()]
+    """By its name here or in print, such as `deep-l2p++` or `Deep L2P++`."""
+    plain = str.maketrans("", "", " -_")
+    for known, kind in METHODS.items():
+        if known.translate(plain) == str(name).lower().translate(plain):
+            return kind
+    raise unknown("method", name, METHODS)
 
 
 def learner_class(name: str, settings: Settings) -> type[Learner]:
