@@ -211,8 +211,8 @@ display.origins(laptop.values())
 # %% [markdown]
 # One published figure needs a warning. KOPPA's paper reports 97.82% on CIFAR-100, which is more
 # than 8 points above its own figure for training on all the data at once (89.30%). Do not expect
-# that from the code here, which judges each image alone. Chapter 5 measures how much of a model's
-# error comes from not knowing the task.
+# that from the code here, which judges each image alone. [Chapter 6](06_benchmark.ipynb) compares
+# a dozen methods under that rule, and [chapter 7](07_trust.ipynb) measures what happens without it.
 #
 # ## Picking a profile
 #

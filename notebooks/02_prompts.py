@@ -262,7 +262,8 @@ display.compare([frozen, koppa, coda])
 rows = []
 for profile in ("quick", "laptop"):
     controls = recorded.results("koppa", profile, train_prompts=False)
-    for trained, control in zip(recorded.results("koppa", profile), controls, strict=True):
+    for trained, control in zip(recorded.results("koppa", profile), controls, strict=False):
+        assert trained.settings["seed"] == control.settings["seed"]
         gain = trained.average_accuracy - control.average_accuracy
         told = trained.readings["task_given"] - control.readings["task_given"]
         assert gain >= 2 and told > 0

@@ -50,7 +50,8 @@ moved = [row[0] for row in coda.result.drift_matrix]
 assert moved[0] == 0 and moved[-1] > 20
 display.lines(
     steps, {"CODA": moved}, "The features of task 1 move further as later tasks are learned.",
-    xlabel="Tasks learned", ylabel="Drift of task 1's features (%)", title=f"Live: {coda.result.data}",
+    xlabel="Tasks learned", ylabel="Drift of task 1's features (%)",
+    title=f"Live: {coda.result.data}",
 )  # fmt: skip
 
 # %% [markdown]

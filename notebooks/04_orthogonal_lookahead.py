@@ -358,8 +358,10 @@ assert laptop.basis_ranks[-1] < 1.2 * laptop.basis_ranks[0]
 
 print("Columns of Q after each task:", laptop.basis_ranks)
 display.bars(
-    range(1, 11), {"KOPPA": laptop.leakage}, "Every task leaks far more than 2.5%, and the last one least.",
-    xlabel="Task", ylabel="Test energy outside the final Q (%)", title="Recorded: CIFAR-100, laptop profile",
+    range(1, 11), {"KOPPA": laptop.leakage},
+    "Every task leaks far more than 2.5%, and the last one least.",
+    xlabel="Task", ylabel="Test energy outside the final Q (%)",
+    title="Recorded: CIFAR-100, laptop profile",
 )  # fmt: skip
 
 # %% [markdown]

@@ -304,7 +304,8 @@ def with_prototypes(prototypes):
     kilobytes = prototypes * len(tasks) * features[0].nbytes / 1000
     return display.bars(
         kinds, tried[prototypes], "Right answers and both kinds of error, for three readings.",
-        ylabel="Share of test images (%)", ylim=(0, 100), title=f"Live: {prototypes} a task, {kilobytes:.0f} kB in all",
+        ylabel="Share of test images (%)", ylim=(0, 100),
+        title=f"Live: {prototypes} a task, {kilobytes:.0f} kB in all",
     )  # fmt: skip
 
 
@@ -359,8 +360,8 @@ display.table(
 #
 # We do not have the authors' code, and our runs are much smaller than theirs, so this is no
 # finding about their work. It is a reason to check, for any model of this kind, that a prediction
-# does not change with the other images in its batch. Task scores averaged over a test batch that
-# holds one task come close to being told the task.
+# does not change with the other images in its batch. [Chapter 7](07_trust.ipynb) builds that
+# check.
 #
 # ## Summary
 #

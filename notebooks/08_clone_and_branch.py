@@ -211,9 +211,10 @@ network.attach(branch)
 
 assert count_parameters(network) == alone + trial.branch_parameters
 test = study.tasks[1].test
-[
-    (study.tasks[1].classes[test.labels[i]], network.predict(test[i])[0]) for i in (0, -1)
-]  # truth, prediction
+for i in (0, -1):
+    print(
+        "Truth:", study.tasks[1].classes[test.labels[i]], " Predicted:", *network.predict(test[i])
+    )
 
 # %% [markdown]
 # Four points on a few hundred images are a rough sketch. The book ships whole curves, with a
@@ -273,11 +274,10 @@ display.origins(curves.values())
 # %%
 resnet50 = curves["resnet50, cifar100 70/30, seed 0"]
 whole, half = resnet50.trials[0], resnet50.trials[27]
-print(
-    f"Sharing 27 of 53 convolutions saves {half.saved_parameters / whole.branch_parameters:.0%} of a branch's parameters."
-)
+saved = half.saved_parameters / whole.branch_parameters
+print(f"Sharing 27 of 53 convolutions saves {saved:.0%} of a branch's parameters.")
 
-assert half.saved_parameters < 0.2 * whole.branch_parameters
+assert saved < 0.2
 assert resnet50.trials[-1].train_seconds < whole.train_seconds / 2
 display.curve_costs(resnet50)
 

@@ -54,8 +54,10 @@ threshold = 2
 f = np.abs(accuracy - (accuracy[0] - threshold))
 x = np.linspace(0, n[-1], 1000)
 display.lines(
-    x, {"f": f[x.round().astype(int)]}, "A rough step function that dips to zero where accuracy meets the target.",
-    xlabel="Shared convolutions n", ylabel="Distance to target (points)", title=f"Recorded: {curve.name}",
+    x, {"f": f[x.round().astype(int)]},
+    "A rough step function that dips to zero where accuracy meets the target.",
+    xlabel="Shared convolutions n", ylabel="Distance to target (points)",
+    title=f"Recorded: {curve.name}",
 )  # fmt: skip
 
 # %% [markdown]
@@ -95,6 +97,7 @@ assert len(dips) > 5
 # It is 1 when the points coincide, and fades as they part. The **length scale** $\ell$ says how
 # fast. To see what the model believes before any data, we draw a few functions from it.
 
+
 # %%
 def matern(a, b, lengthscale):
     r = np.sqrt(5) * np.abs(a[:, None] - b[None, :]) / lengthscale  # [len(a), len(b)]
@@ -102,9 +105,12 @@ def matern(a, b, lengthscale):
 
 
 random = np.random.default_rng(0)
-draws = {f"ℓ = {ell}": np.linalg.cholesky(matern(n, n, ell) + 1e-8 * np.eye(len(n))) @ random.normal(size=len(n)) for ell in (2, 10, 40)}
+draws = {}
+for ell in (2, 10, 40):
+    root = np.linalg.cholesky(matern(n, n, ell) + 1e-8 * np.eye(len(n)))
+    draws[f"ℓ = {ell}"] = root @ random.normal(size=len(n))
 display.lines(
-    n, draws, "Functions drawn from the prior: rough for a short length scale, smooth for a long one.",
+    n, draws, "Draws from the prior: rough for a short length scale, smooth for a long one.",
     xlabel="x", ylabel="f(x), standardised",
 )  # fmt: skip
 
@@ -120,6 +126,7 @@ display.lines(
 # at the prior's and shrinks near the data. Notice that it does not depend on $y$ at all, only on
 # *where* we looked. We include the noise in it, so it is the doubt about the next measurement.
 
+
 # %%
 def posterior(seen, y, x, lengthscale, noise=0.01):
     K = matern(seen, seen, lengthscale) + noise * np.eye(len(seen))
@@ -127,9 +134,11 @@ def posterior(seen, y, x, lengthscale, noise=0.01):
     weights = np.linalg.solve(K, k)
     return weights.T @ y, np.sqrt(1 + noise - (k * weights).sum(axis=0))
 
+
 # %% [markdown]
 # The prior has mean 0 and variance 1, so we standardise the values first. With three cuts
 # evaluated, the posterior passes close to them and is least sure far from them.
+
 
 # %%
 def standardised(values):
@@ -161,6 +170,7 @@ assert std[seen].max() < 0.15 < 0.5 < std[34]
 # PI asks whether we would improve. EI asks by how much, counting no improvement as zero. So PI is
 # content with a near-certain tiny gain right beside the best point, while EI will travel for a
 # chance of a large one.
+
 
 # %%
 def acquisitions(mean, std, best, margin=0.01):
@@ -195,13 +205,14 @@ their_mean, their_std = model.predict(n[:, None].astype(float))
 np.testing.assert_allclose(their_mean[:, 0], mean, atol=1e-6)
 np.testing.assert_allclose(their_std[:, 0], std, atol=1e-6)
 for name in ("ei", "pi"):
-    np.testing.assert_allclose(bayesian.acquisition(name, model, n.astype(float)), scores[name], atol=1e-6)
+    np.testing.assert_allclose(bayesian.acquisition(name, model, n * 1.0), scores[name], atol=1e-6)
 
 # %% [markdown]
 # ## The loop
 #
 # What remains is to repeat. We never evaluate a cut twice, since it would cost a training and,
 # with the same seed, return the same number.
+
 
 # %%
 def believe(seen, lengthscale):
@@ -217,10 +228,12 @@ def search(trainings, lengthscale):
         seen.append(max(set(n.tolist()) - set(seen), key=lambda k: ei[k]))
     return seen
 
+
 # %% [markdown]
 # The figure below is the first of the paper's three search plots: the posterior above, and the
 # acquisition beneath it. Step through the trainings, and watch the band close wherever a point
 # lands. Then change the length scale.
+
 
 # %%
 def show(trainings, lengthscale):
@@ -253,7 +266,9 @@ display.source(bayesian.propose)
 # %%
 searches = {}
 for strategy in ("ei", "pi"):
-    found = everlearn.search_shared_layers(accuracy.__getitem__, len(n) - 1, threshold, strategy, budget=12)
+    found = everlearn.search_shared_layers(
+        accuracy.__getitem__, len(n) - 1, threshold, strategy, budget=12
+    )
     searches[strategy.upper()] = Problem(len(n) - 1, threshold, 12, 0, tuple(found.history))
 
 display.search_plots(searches)
@@ -273,14 +288,25 @@ table = recorded.strategy_scores().scores
 rows = []
 for strategy in ("ei", "pi", "random"):
     own = [s for s in table if s.strategy == strategy and s.version == "recorded"]
-    rows.append({"Strategy": strategy, "Layers short": np.mean([s.shortfall for s in own]), "Within one layer (%)": np.mean([s.within_one for s in own])})
+    rows.append(
+        {
+            "Strategy": strategy,
+            "Layers short": np.mean([s.shortfall for s in own]),
+            "Within one layer (%)": np.mean([s.within_one for s in own]),
+        }
+    )
 
+ei, pi, chance = (row["Within one layer (%)"] for row in rows)
+assert chance + 15 < ei and chance < pi < ei
 ei, pi, chance = (row["Layers short"] for row in rows)
-assert max(ei, pi) < chance and abs(ei - pi) < 1
+assert abs(ei - chance) < 1 and pi > max(ei, chance)
 display.table(rows, "Recorded: 7 trainings, thresholds 1, 2 and 3, all curves")
 
 # %% [markdown]
-# Both do better than chance, and there is little between them.
+# EI beats PI on both measures, which agrees with the paper's choice. It also lands within a layer
+# of the answer far more often than chance does. But when it misses it can miss by a long way, so on
+# average it ends about as many layers short as picking at random. Seven trainings are very few for
+# a model that starts out knowing nothing.
 #
 # ## What it does not fix
 #
@@ -291,7 +317,14 @@ display.table(rows, "Recorded: 7 trainings, thresholds 1, 2 and 3, all curves")
 
 # %%
 rows = [
-    {"Experiment": name, "T": t, "n found": cut, "Target": start - t, "Accuracy": reached, "Meets it": "yes" if reached >= start - t else "no"}
+    {
+        "Experiment": name,
+        "T": t,
+        "n found": cut,
+        "Target": start - t,
+        "Accuracy": reached,
+        "Meets it": "yes" if reached >= start - t else "no",
+    }
     for name, start, t, cut, reached, _ in published.SEARCHES
 ]
 assert any(row["Meets it"] == "no" for row in rows)

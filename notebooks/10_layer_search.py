@@ -29,7 +29,7 @@ from everlearn.branching.problem import Problem
 from everlearn.recorded import published
 from everlearn.runs.branch_runs import run_search
 from everlearn.runs.branch_study import BranchStudy
-from everlearn.runs.strategy_benchmark import true_answer
+from everlearn.runs.strategy_benchmark import play, true_answer
 
 display.start()
 
@@ -46,7 +46,9 @@ missed = []
 for curve in curves.values():
     accuracy = curve.column("joint")
     for threshold in (1, 2, 3):
-        found = search_shared_layers(accuracy.__getitem__, len(accuracy) - 1, threshold, "sweep", answer="closest")
+        found = search_shared_layers(
+            accuracy.__getitem__, len(accuracy) - 1, threshold, "sweep", answer="closest"
+        )
         missed.append(accuracy[found.best] < found.target - 1e-9)
 
 print(f"The closest cut misses the target in {sum(missed)} of {len(missed)} cases.")
@@ -73,6 +75,7 @@ assert any(missed)
 # If accuracy only ever fell, this would be a search in a sorted list. Try the middle. If it meets
 # the target, the answer is to the right, and otherwise to the left. Six halvings settle 53
 # layers.
+
 
 # %%
 def bisect(accuracy_of, n_layers, threshold):
@@ -120,14 +123,16 @@ print(f"Bisection answers {found.best}. The truth is still {true_answer(unlucky,
 # three trainings on the made-up curve.
 
 # %%
-problem = Problem(53, threshold=2, budget=7, seed=0, history=tuple((n, smooth[n]) for n in (0, 27, 45)))
+problem = Problem(
+    53, threshold=2, budget=7, seed=0, history=tuple((n, smooth[n]) for n in (0, 27, 45))
+)
 plausible = crossing.sample_curves(problem)  # [samples, 54]
 
 np.testing.assert_allclose(plausible[:, 27], smooth[27])
 series = {f"draw {i + 1}": drawn for i, drawn in enumerate(plausible[:4])}
 display.lines(
     np.arange(54), series | {"target": np.full(54, problem.target)},
-    "Four plausible curves. All pass through the three trained points, and cross the target at different cuts.",
+    "Four plausible curves through the trained points. They cross the target at different cuts.",
     xlabel="Shared convolutions n", ylabel="Accuracy (%)", title="Trained so far: n = 0, 27 and 45",
 )  # fmt: skip
 
@@ -148,7 +153,7 @@ gain = chance * np.maximum(np.arange(54) - problem.largest, 0)
 
 last_chance = Problem(53, threshold=2, budget=4, seed=0, history=problem.history)
 assert gain.argmax() == crossing.propose(last_chance).n
-print(f"Train n = {gain.argmax()}, which meets the target with a chance of {chance[gain.argmax()]:.0%}.")
+print(f"Train n = {gain.argmax()}. Its chance of success is {chance[gain.argmax()]:.0%}.")
 
 # %% [markdown]
 # **A large $n$ is cheap.** So the strategy opens with the last cut, which costs least and shows
@@ -190,45 +195,98 @@ display.explorer(["resnet50, cifar100 70/30, seed 0", "mobilenetv2_100, emnist47
 # budget. Cost is training time, as a share of the full sweep's.
 #
 # The constants of `crossing` were set on made-up curves and on two recorded ones, ResNet-18 with
-# seed 0 and MobileNetV2. The summaries leave those two out.
+# seed 0 and MobileNetV2. The other four are *held out*, and are the fair test.
 
 # %%
 comparison = recorded.strategy_scores()
 scores = pd.DataFrame(score.model_dump() for score in comparison.scores)
-scores["tuned on"] = scores.curve.isin(["resnet18, cifar100 70/30, seed 0", "mobilenetv2_100, emnist47 40/7, seed 0"])
-columns = {"within_one": "Within one layer (%)", "shortfall": "Layers short", "trainings": "Trainings", "cost": "Cost (% of sweep)"}
+scores["tuned on"] = scores.curve.isin(
+    ["resnet18, cifar100 70/30, seed 0", "mobilenetv2_100, emnist47 40/7, seed 0"]
+)
+columns = {
+    "within_one": "Within one layer (%)",
+    "shortfall": "Layers short",
+    "trainings": "Trainings",
+    "cost": "Cost (% of sweep)",
+}
 
 
 def summary(version):
-    held_out = scores[(scores.version == version) & ~scores["tuned on"]]
-    means = held_out.groupby("strategy")[list(columns)].mean()
-    return means.sort_values("shortfall").rename(columns=columns)
+    """For each strategy: means over the held-out curves, and the shortfall over all six."""
+    own = scores[scores.version == version]
+    means = own[~own["tuned on"]].groupby("strategy")[list(columns)].mean().rename(columns=columns)
+    means["Layers short, all curves"] = own.groupby("strategy").shortfall.mean()
+    return means.sort_values("Layers short")
+
 
 # %%
 real = summary("recorded")
-short = real["Layers short"]
-assert short["crossing"] < min(short["bisection"], short["ei"], short["pi"], short["random"])
-display.table(real.reset_index().to_dict("records"), "Recorded: the curves as they were measured", digits=2)
+short, overall = real["Layers short"], real["Layers short, all curves"]
+assert 0 < short["crossing"] - short["bisection"] < 1
+assert short["crossing"] < short[["ei", "pi", "random"]].min() - 3
+assert overall["crossing"] < overall["bisection"] - 3 < overall["ei"] - 3
+assert real["Cost (% of sweep)"].idxmin() == "crossing"
+display.table(
+    real.reset_index().to_dict("records"), "Recorded: the held-out curves, as measured", 2
+)
 
 # %% [markdown]
-# RESULTS_REAL
+# Both strategies that know the curve falls are far ahead of the paper's EI, and cost less. Between
+# those two, we had hoped for a clear win and did not get one. **On the held-out curves bisection is
+# ahead**, by about half a layer. Over all six curves `crossing` is ahead by four. The next table
+# shows where each figure comes from.
 
 # %%
-by_curve = scores[scores.version == "recorded"].pivot_table("shortfall", ["tuned on", "curve"], "strategy")
-display.table(by_curve.drop(columns="sweep").reset_index().to_dict("records"), "Recorded: layers short, by curve", digits=2)
+by_curve = scores[scores.version == "recorded"].pivot_table(
+    "shortfall", ["tuned on", "curve"], "strategy"
+)
+lead = by_curve.crossing - by_curve.bisection
+assert lead.idxmax()[1].startswith("resnet50, cifar100 70/30") and lead.idxmin()[1].startswith(
+    "mobile"
+)
+rows = by_curve.drop(columns="sweep").reset_index().to_dict("records")
+display.table(rows, "Recorded: layers short, by curve", digits=2)
 
 # %% [markdown]
+# Two curves decide the matter, and they are the two that fall and then recover. On ResNet-50 70/30
+# there is a dip of three layers, and `crossing` sometimes lands in it and turns back. On
+# MobileNetV2 the last cut is the best of all. `crossing` tries that cut first, and bisection never
+# gets there. Twelve held-out cases are too few to rank strategies that are this close.
+#
 # Our curves come from short trainings and small validation sets, so they are rougher than a
 # full-size run's would be. For a second test we keep each curve's falling trend, and give it
 # fresh noise of 0.15 points for every seed.
 
 # %%
 calm = summary("smoothed")
-assert calm["Within one layer (%)"]["crossing"] > calm["Within one layer (%)"]["bisection"]
-display.table(calm.reset_index().to_dict("records"), "Recorded: the curves' trends, with noise of 0.15 points", digits=2)
+near, overall = calm["Within one layer (%)"], calm["Layers short, all curves"]
+assert near["ei"] + 30 < near["bisection"] < near["crossing"] < min(95, near["bisection"] + 3)
+assert overall["bisection"] < overall["crossing"] < 1
+rows = calm.reset_index().to_dict("records")
+display.table(rows, "Recorded: the held-out curves' trends, with noise of 0.15 points", digits=2)
 
 # %% [markdown]
-# RESULTS_CALM
+# Now the order is the other way round, and just as close: `crossing` leads on the held-out curves
+# and bisection over all six. Neither ends within one layer 95% of the time, which was our goal.
+# Where a curve runs level at the height of the target, noise alone decides which cut is the last to
+# pass, and no six trainings can find it. On a curve with no such stretch, like the made-up one
+# above, the goal is met. But `crossing` was built on curves of that kind, so this is weak evidence.
+
+# %%
+noisy = smooth + np.random.default_rng(0).normal(0, 0.15, (50, 54))  # 50 seeds
+within = {}
+for strategy in ("crossing", "bisection"):
+    cases = [(curve, t, seed) for seed, curve in enumerate(noisy) for t in (1, 2, 3)]
+    outcomes = [play(curve, np.ones(54), t, strategy, seed) for curve, t, seed in cases]
+    within[strategy] = 100 * np.mean([outcome.shortfall <= 1 for outcome in outcomes])
+    print(f"Live: {strategy} ends within one layer in {within[strategy]:.0f}% of the searches.")
+
+assert within["crossing"] >= max(95, within["bisection"])
+
+# %% [markdown]
+# The library's default is `crossing`, because it is the cheapest, and has the smallest shortfall
+# over all the measured curves. If you know that your curve falls steadily, bisection is as good and
+# is five lines long.
 #
 # ## A search that really trains
 #
@@ -242,10 +300,17 @@ result, network = run_search(study, threshold=2)
 (search,) = result.searches
 
 rows = [
-    {"n": t.n, "Combined accuracy (%)": t.joint, "Meets the target": "yes" if t.joint >= search.target - 1e-9 else "no", "Training (s)": t.train_seconds}
+    {
+        "n": t.n,
+        "Combined accuracy (%)": t.joint,
+        "Meets the target": "yes" if t.joint >= search.target - 1e-9 else "no",
+        "Training (s)": t.train_seconds,
+    }
     for t in search.trials
 ]
-assert network.parts[1].n == search.best == max(r["n"] for r in rows if r["Meets the target"] == "yes")
+assert (
+    network.parts[1].n == search.best == max(r["n"] for r in rows if r["Meets the target"] == "yes")
+)
 print(result)
 display.table(rows, f"Live: {study.data}, in the order trained")
 
@@ -269,15 +334,23 @@ display.table(rows, f"Live: {study.data}, in the order trained")
 # %%
 runs = recorded.searches()
 rows = [
-    {"Strategy": name, "Cuts": ", ".join(str(s.best) for s in r.searches), "Trainings": len(r.trials), "Seconds": sum(t.train_seconds for t in r.trials), "Test accuracy (%)": r.test_accuracy["joint"]}
+    {
+        "Strategy": name,
+        "Cuts": ", ".join(str(s.best) for s in r.searches),
+        "Trainings": len(r.trials),
+        "Seconds": sum(t.train_seconds for t in r.trials),
+        "Test accuracy (%)": r.test_accuracy["joint"],
+    }
     for name, r in runs.items()
 ]
-seconds = {row["Strategy"]: row["Seconds"] for row in rows}
-assert seconds["crossing"] < seconds["similarity"] / 2
+ours, older = rows
+assert (ours["Strategy"], older["Strategy"]) == ("crossing", "similarity")
+trainings, time = (older[cost] / ours[cost] for cost in ("Trainings", "Seconds"))
+assert 2 < min(trainings, time) and time < 8
 
+print(f"Recorded: the older method needs {trainings:.1f}× the trainings and {time:.1f}× the time.")
 hours = published.HOURS
-print(f"Recorded: the older method takes {seconds['similarity'] / seconds['crossing']:.1f} times as long.")
-print(f"Published, with ResNet-50: {hours['older method'] / hours['search']:.1f} times.")
+print(f"Published, with ResNet-50: {hours['older method'] / hours['search']:.2f}× the time.")
 display.table(rows, "Recorded: ResNet-18 on CIFAR-100 60/30/10, threshold 2, laptop profile")
 
 # %%
@@ -285,8 +358,22 @@ display.origins([comparison, *runs.values()])
 
 # %% [markdown]
 # The saving is smaller than the paper's, since ResNet-18 has 21 cuts to sweep where ResNet-50 has
-# 54.
+# 54. The seconds are wall-clock times on a busy machine, so the count of trainings is the firmer
+# figure.
 #
+# Both models have the same test accuracy, for a humbling reason. The last branch trains for only
+# 21 steps. It tells its own ten classes apart, but its logits stay so small that under the joint
+# softmax it almost never wins an image. So every cut that was tried meets the target. A threshold on
+# combined accuracy can hide a branch that does nothing: always look at the new classes alone too.
+
+# %%
+for r in runs.values():
+    first, last = r.searches
+    without = 0.9 * next(t.joint for t in first.trials if t.n == first.best)  # 90 classes of 100
+    assert all(abs(t.joint - without) < 0.2 and t.branch > 50 for t in last.trials)
+assert ours["Test accuracy (%)"] == older["Test accuracy (%)"]
+
+# %% [markdown]
 # ## What the search does not fix
 #
 # The promise holds for one training, on the validation images. Train again with another seed and
@@ -295,14 +382,18 @@ display.origins([comparison, *runs.values()])
 
 # %%
 seeds = [curve for name, curve in curves.items() if name.startswith("resnet18")]
-losses = {f"seed {c.settings['seed']}": c.trials[0].joint - np.array(c.column("joint")) for c in seeds}
+losses = {
+    f"seed {c.settings['seed']}": c.trials[0].joint - np.array(c.column("joint")) for c in seeds
+}
 answers = [true_answer(c.column("joint"), 1) for c in seeds]
 
 assert len(set(answers)) > 1
 print("The best cut at T = 1, by seed:", answers)
 display.lines(
-    seeds[0].column("n"), losses | {"threshold": np.ones(21)}, "Three seeds cross a threshold of one point at different cuts.",
-    xlabel="Shared convolutions n", ylabel="Accuracy lost (points)", title="Recorded: ResNet-18, CIFAR-100 70/30",
+    seeds[0].column("n"), losses | {"threshold": np.ones(21)},
+    "Three seeds cross a threshold of one point at different cuts.",
+    xlabel="Shared convolutions n", ylabel="Accuracy lost (points)",
+    title="Recorded: ResNet-18, CIFAR-100 70/30",
 )  # fmt: skip
 
 # %% [markdown]
@@ -319,8 +410,8 @@ display.lines(
 #
 # - Return the largest cut that was seen to meet the target. The closest one may miss it.
 # - Bisection is exact on a falling curve, and is the rival to beat.
-# - A model that knows the curve falls, with noise, gets closer on the same budget. It is the
-#   library's default.
+# - A model that knows the curve falls, with noise, beats the paper's search by several layers. It
+#   is level with bisection on ordinary curves, and is the library's default.
 # - The answer is only as firm as the curve. Compare the threshold with the spread between seeds.
 #
 # ## Exercises
