@@ -9,7 +9,8 @@ parse:
 sphinx:
   extra_extensions: [sphinxcontrib.katex]
   local_extensions:
-    reference_tables: book
+    alt_text: .
+    reference_tables: .
   config:
     include_patterns: ["book/*.md", "notebooks/*.ipynb"]
     html_static_path: [book/_static]

@@ -26,6 +26,7 @@ def test_joint_is_one_training_on_all_tasks_from_the_pretrained_weights(teach, t
     together = teach("joint", upto=0)
     together.learn_together(tasks)
     assert snapshot(together) == snapshot(teach("joint"))
+    assert together.extra_memory() == {"images": sum(len(t.train) for t in tasks) * 3 * 12 * 12}
     assert accuracy(together, tasks[0]) == 1 > accuracy(teach("ft", epochs=6), tasks[0])
 
 

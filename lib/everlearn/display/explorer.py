@@ -103,4 +103,4 @@ def explorer(stored_curves: list[str]) -> Controls:
         "strategy": ["crossing", "ei", "bisection"],
         "trainings": list(range(3, DEFAULT_BUDGET + 1)),
     }
-    return Controls(draw, choices, {"threshold": 2.0, "trainings": 3}, stored)
+    return Controls(draw, choices, {"threshold": 2.0, "trainings": 5}, stored)

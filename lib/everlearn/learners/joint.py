@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from everlearn.data.images import Images
 from everlearn.data.tasks import Task
@@ -15,10 +16,12 @@ class Joint(FineTune):
     """Every `learn` starts again from the pretrained ViT, on all the images so far."""
 
     method = "joint"
+    earlier_bytes: Tensor
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.earlier = Images([])  # where they are, which `save` does not write
+        self.register_buffer("earlier_bytes", torch.tensor(0, device=self.device))
 
     def learn_together(self, tasks: Sequence[Task]) -> None:
         """End where `learn` on each task in turn would end, with one training."""
@@ -42,3 +45,8 @@ class Joint(FineTune):
 
     def end_task(self, task: Task) -> None:
         self.earlier += task.train.shifted(self.first_new_class)
+        side = min(task.train.typical_size(), self.vit.image_size)  # counted as ER's are
+        self.earlier_bytes += len(task.train) * 3 * side**2
+
+    def extra_memory(self) -> dict[str, int]:
+        return {"images": int(self.earlier_bytes)}
