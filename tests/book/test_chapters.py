@@ -72,6 +72,7 @@ def test_the_search_for_local_paths_finds_them(text):
     [
         ("KOPPA", "koppa", {}),
         ("KOPPA, prompts not trained", "koppa", {"train_prompts": False}),
+        ("RanPAC", "ranpac", {}),
         ("CODA", "coda", {}),
         ("FT++", "ft++", {}),
         ("FT", "ft", {}),

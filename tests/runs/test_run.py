@@ -45,7 +45,7 @@ def test_a_finished_run_is_reused_until_a_setting_or_an_image_changes(
     monkeypatch.setattr(Learner, "learn", lambda *_: 1 / 0)
     assert everlearn.run("coda", data, **tiny) == first
     with pytest.raises(ZeroDivisionError):
-        everlearn.run("coda", data, **tiny, prompt_length=4)
+        everlearn.run("coda", data, **tiny | {"prompt_length": 4})
     Image.new("RGB", (12, 12)).save(data / "class0" / "0.png")
     with pytest.raises(ZeroDivisionError):
         everlearn.run("coda", data, **tiny)

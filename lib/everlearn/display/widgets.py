@@ -70,8 +70,11 @@ class Controls:
 
 
 def slider(draw: Callable[..., Picture], start: Any = None, **choices: Sequence[Any]) -> Controls:
-    """Drag through the values of an argument: `slider(draw, angle=range(0, 181, 15))`."""
-    return Controls(draw, choices, {} if start is None else dict.fromkeys(choices, start))
+    """Drag through the values of an argument: `slider(draw, angle=range(0, 181, 15))`.
+
+    `start` is where the last of the controls begins.
+    """
+    return Controls(draw, choices, {} if start is None else {list(choices)[-1]: start})
 
 
 def _control(name: str, values: Sequence[Any], value: Any) -> Any:
