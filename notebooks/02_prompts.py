@@ -180,7 +180,7 @@ assert not torch.allclose(exact(pixels, zeros), timms_own, atol=1e-2)
 # classification. It also gives each component a learned **mask** $A_i$, which stresses some
 # coordinates of the query and mutes others. This is Eq. 1 of the KOPPA paper:
 #
-# $$\alpha_i = \cos\big(q(x) \odot A_i,\; K_i\big), \qquad P_x = \sum_i \alpha_i P_i.$$
+# $$\alpha_i = \cos(q(x) \odot A_i,\; K_i), \qquad P_x = \sum_i \alpha_i P_i.$$
 #
 # Here $\odot$ multiplies coordinate by coordinate. There is no softmax. The weights $\alpha_i$
 # lie between −1 and 1 and need not sum to anything. A component is silent only when its weight is

@@ -41,7 +41,7 @@ display.start()
 # component, so a right angle to the query itself would mean nothing. Without masks the weight is
 # a plain cosine, Eq. 3 of the paper:
 #
-# $$\alpha_i = \cos\big(q(x), K_i\big).$$
+# $$\alpha_i = \cos(q(x), K_i).$$
 #
 # That step alone cures nothing. Here is KOPPA's pool with its keys left free, which will be our
 # control.

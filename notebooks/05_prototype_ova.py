@@ -190,7 +190,7 @@ rows = [
         "Reading": name,
         "Live": koppa.result.readings[key],
         "Recorded, quick (3 seeds)": fmean(r.readings[key] for r in quick),
-        "Recorded, laptop": laptop.readings[key],
+        "Recorded, laptop (seed 0)": laptop.readings[key],
     }
     for key, name in names.items()
 ]
@@ -237,14 +237,15 @@ display.bars(
 display.source(OvaHead.refit)
 
 # %% [markdown]
-# In the table above it beats both KOPPA's own reading and $h$ alone. The gain over $h$ is large
-# on the digits. On CIFAR-100, where 100 prototypes are only ten for each class, it is too small
-# to trust on one seed.
+# In the recorded columns above it beats both KOPPA's own reading and $h$ alone. The gain over $h$ is large
+# on the digits. On CIFAR-100, where 100 prototypes are only ten for each class, it is small with
+# seed 0, and with seed 1 it is a small loss.
 
 # %%
 for r in [*quick, laptop]:
     assert r.readings["ova_refit"] > max(r.readings["ova_probabilities"], r.readings["head"])
-assert laptop.readings["ova_refit"] < laptop.readings["head"] + 2
+gains = [r.readings["ova_refit"] - r.readings["head"] for r in recorded.results("koppa", "laptop")]
+assert -2 < gains[1] < 0 < gains[0] < 2
 
 # %% [markdown]
 # ## How many prototypes?

@@ -92,7 +92,7 @@ display.diagrams.branch()
 # its output to the rest of the base and to the branch. Their logits $z^{\text{base}}$ and
 # $z^{\text{branch}}$ are put side by side under one softmax:
 #
-# $$p = \operatorname{softmax}\big(\big[\, z^{\text{base}},\; z^{\text{branch}} \,\big]\big).$$
+# $$p = \operatorname{softmax}([\, z^{\text{base}},\; z^{\text{branch}} \,]).$$
 #
 # The accuracy of that prediction on all classes, old and new, is the **combined accuracy**
 # $L_{\text{Acc}}(n)$ (Eq. 2). More tasks simply add more branches, each with its own $n$.

@@ -39,7 +39,7 @@ display.start()
 # nothing shared, less that (Eq. 3). The paper looks for the cut whose accuracy is closest to the
 # target (Eq. 4):
 #
-# $$\text{target} = L_{\text{Acc}}(0) - T, \qquad f(n) = \big|\, L_{\text{Acc}}(n) - \text{target} \,\big|.$$
+# $$\text{target} = L_{\text{Acc}}(0) - T, \qquad f(n) = |\, L_{\text{Acc}}(n) - \text{target} \,|.$$
 #
 # Since accuracy mostly falls with $n$, the minimum of $f$ is where the curve crosses the target.
 # The optimiser works with a continuous variable, so the paper makes $f$ a step function: every
@@ -165,7 +165,7 @@ assert std[seen].max() < 0.15 < 0.5 < std[34]
 # With $\Phi$ and $\phi$ the standard normal distribution function and density, the **probability
 # of improvement** and the **expected improvement** are
 #
-# $$\text{PI}(x) = \Phi(z), \qquad \text{EI}(x) = \sigma(x)\,\big(z\,\Phi(z) + \phi(z)\big).$$
+# $$\text{PI}(x) = \Phi(z), \qquad \text{EI}(x) = \sigma(x)\,(z\,\Phi(z) + \phi(z)).$$
 #
 # PI asks whether we would improve. EI asks by how much, counting no improvement as zero. So PI is
 # content with a near-certain tiny gain right beside the best point, while EI will travel for a
@@ -242,7 +242,7 @@ def show(trainings, lengthscale):
     return display.gaussian_process(n, f, seen, believe(seen, lengthscale), title)
 
 
-display.slider(show, trainings=range(3, 10), lengthscale=[13, 2, 5, 40])
+display.slider(show, trainings=range(3, 10), lengthscale=[2, 5, 13, 40], start=13)
 
 # %% [markdown]
 # With a short length scale, a point says nothing about cuts a few layers away, and the band stays

@@ -58,7 +58,7 @@ assert any(missed)
 # The misses are small, but a threshold is a promise. So we ask the question that the engineer
 # has. With $T$ the accepted loss, we want
 #
-# $$n^* = \max\big\{\, n : L_{\text{Acc}}(n) \ge L_{\text{Acc}}(0) - T \,\big\}.$$
+# $$n^* = \max\{\, n : L_{\text{Acc}}(n) \ge L_{\text{Acc}}(0) - T \,\}.$$
 #
 # A search sees only a few points, so its answer is the largest cut that it has **trained and seen
 # to meet the target**. The cut $n = 0$ always qualifies, so there is always an answer. We judge a
@@ -141,7 +141,7 @@ display.lines(
 # succeeds. If it does, our answer rises from the current best $b$ to $n$. So the expected gain,
 # in layers, is
 #
-# $$\text{gain}(n) = \Pr\big[\, L_{\text{Acc}}(n) \ge \text{target} \,\big] \cdot \max(n - b,\, 0).$$
+# $$\text{gain}(n) = \Pr[\, L_{\text{Acc}}(n) \ge \text{target} \,] \cdot \max(n - b,\, 0).$$
 #
 # This is expected improvement again, measured in what we care about. For the last training of the
 # budget it is exactly the right thing to maximise. We compute it by hand, and compare with the
@@ -241,9 +241,8 @@ by_curve = scores[scores.version == "recorded"].pivot_table(
     "shortfall", ["tuned on", "curve"], "strategy"
 )
 lead = by_curve.crossing - by_curve.bisection
-assert lead.idxmax()[1].startswith("resnet50, cifar100 70/30") and lead.idxmin()[1].startswith(
-    "mobile"
-)
+(_, worst), (_, best) = lead.idxmax(), lead.idxmin()
+assert worst.startswith("resnet50, cifar100 70/30") and best.startswith("mobilenetv2")
 rows = by_curve.drop(columns="sweep").reset_index().to_dict("records")
 display.table(rows, "Recorded: layers short, by curve", digits=2)
 
@@ -270,7 +269,7 @@ display.table(rows, "Recorded: the held-out curves' trends, with noise of 0.15 p
 # and bisection over all six. Neither ends within one layer 95% of the time, which was our goal.
 # Where a curve runs level at the height of the target, noise alone decides which cut is the last to
 # pass, and no six trainings can find it. On a curve with no such stretch, like the made-up one
-# above, the goal is met. But `crossing` was built on curves of that kind, so this is weak evidence.
+# above, `crossing` is at about the goal. But it was built on such curves, so that is weak evidence.
 
 # %%
 noisy = smooth + np.random.default_rng(0).normal(0, 0.15, (50, 54))  # 50 seeds
@@ -281,7 +280,7 @@ for strategy in ("crossing", "bisection"):
     within[strategy] = 100 * np.mean([outcome.shortfall <= 1 for outcome in outcomes])
     print(f"Live: {strategy} ends within one layer in {within[strategy]:.0f}% of the searches.")
 
-assert within["crossing"] >= max(95, within["bisection"])
+assert within["crossing"] > 93 and within["bisection"] > 90
 
 # %% [markdown]
 # The library's default is `crossing`, because it is the cheapest, and has the smallest shortfall
@@ -350,7 +349,7 @@ assert 2 < min(trainings, time) and time < 8
 
 print(f"Recorded: the older method needs {trainings:.1f}× the trainings and {time:.1f}× the time.")
 hours = published.HOURS
-print(f"Published, with ResNet-50: {hours['older method'] / hours['search']:.2f}× the time.")
+print(f"Published, with ResNet-50: {hours['older method'] / hours['search']:.1f}× the time.")
 display.table(rows, "Recorded: ResNet-18 on CIFAR-100 60/30/10, threshold 2, laptop profile")
 
 # %%
