@@ -311,9 +311,9 @@ display.table(rows, "Recorded and published: average accuracy (%) with other hea
 
 # %% [markdown]
 # On CIFAR-100 we agree with the paper on one thing: more prototypes help. We disagree on the main
-# one. No second head beats having none, and a plain softmax does a little better than
-# one-versus-all. On the digits 100 prototypes are the *worst* choice, since they swamp the small
-# batches of the newest task ([chapter 5](05_prototype_ova.ipynb)).
+# one: the best result comes from leaving the second head out. And among second heads, a plain
+# softmax does a little better than one-versus-all. On the digits 100 prototypes are the *worst*
+# choice, since they swamp the newest task's small batches ([chapter 5](05_prototype_ova.ipynb)).
 #
 # The remaining ablations change what the prompts learn, so each needs a training of its own.
 #

@@ -345,7 +345,7 @@ rows = [
 ours, older = rows
 assert (ours["Strategy"], older["Strategy"]) == ("crossing", "similarity")
 trainings, time = (older[cost] / ours[cost] for cost in ("Trainings", "Seconds"))
-assert 2 < min(trainings, time) and time < 8
+assert min(trainings, time) > 2 and time < 8
 
 print(f"Recorded: the older method needs {trainings:.1f}× the trainings and {time:.1f}× the time.")
 hours = published.HOURS
