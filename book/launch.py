@@ -83,7 +83,7 @@ def lint() -> None:
 
 
 def refresh(*sources: str) -> None:
-    for source in map(Path, sources or sorted((ROOT / "notebooks").glob("*.py"))):
+    for source in map(Path, sources or sorted((ROOT / "notebooks").glob("[0-9]*.py"))):
         call("jupytext", "--to", "ipynb", source.resolve())
         options = ("--execute", "--inplace", "--ExecutePreprocessor.record_timing=False")
         notebook = source.resolve().with_suffix(".ipynb")

@@ -20,7 +20,7 @@ def outputs(path):
 
 
 def test_every_source_has_its_notebook_and_its_place_in_the_contents():
-    sources = sorted(path.stem for path in (ROOT / "notebooks").glob("*.py"))
+    sources = sorted(path.stem for path in (ROOT / "notebooks").glob("[0-9]*.py"))
     assert sources == [path.stem for path in CHAPTERS] != []
     for page in ("book/_toc.yml", "README.md"):
         listed = re.findall(r"notebooks/(\d\d_\w+)", (ROOT / page).read_text(encoding="utf-8"))
