@@ -59,7 +59,7 @@ def set_up() -> None:
 
 
 def lab(*extra: str) -> None:
-    call("jupyter-lab", "notebooks/00_start_here.ipynb", *extra)
+    call("jupyter-lab", "notebooks/00_start_here.ipynb", f"--ServerApp.root_dir={ROOT}", *extra)
 
 
 def test(*extra: str) -> None:
