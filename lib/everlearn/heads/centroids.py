@@ -2,7 +2,6 @@
 
 import torch
 import torch.nn.functional as F
-from sklearn.cluster import KMeans
 from torch import Tensor, nn
 
 SAMPLES = 256  # in one step
@@ -25,6 +24,8 @@ class Centroids(nn.Module):
 
     def add(self, features: Tensor, labels: Tensor, count: int) -> None:
         """Cluster each class into at most `count` groups."""
+        from sklearn.cluster import KMeans  # slow to import, and no other method needs it
+
         for label in labels.unique():
             x = features[labels == label]
             k_means = KMeans(min(count, len(x.cpu().unique(dim=0))), random_state=0)

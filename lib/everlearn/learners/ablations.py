@@ -1,17 +1,15 @@
 """KOPPA with other heads or another memory, as its paper's ablations describe them."""
 
-from collections.abc import Iterator
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from everlearn.data.memory import ImageMemory
 from everlearn.data.tasks import Task
 from everlearn.errors import EverlearnError
 from everlearn.heads.ova import OvaHead
 from everlearn.heads.prototypes import PrototypeHead, SoftmaxHead
 from everlearn.learners.koppa import Koppa
+from everlearn.learners.replay import KeepsImages
 from everlearn.settings import Settings
 
 
@@ -62,7 +60,7 @@ class NearestMeanTrained(NearestMean):
         return F.cross_entropy(self.head(features), labels)
 
 
-class StoredImages(Koppa):
+class StoredImages(KeepsImages, Koppa):
     """Table 8: keep the prototypes' images, and pass a batch of them through the ViT each step.
 
     With `ova`, their features replace stale prototypes. Without, they join the batch that h sees.
@@ -72,13 +70,6 @@ class StoredImages(Koppa):
         if not settings.prototypes:
             raise EverlearnError("There would be no image to store. Set prototypes to 1 or more.")
         super().__init__(settings)
-        self.memory = ImageMemory().to(self.device)
-        self.old_batches: Iterator[tuple[Tensor, Tensor]] = iter(())
-
-    def begin_task(self, task: Task) -> None:
-        super().begin_task(task)
-        size, random = self.vit.image_size, self.random("replay")
-        self.old_batches = self.memory.replay(size, self.settings, random)
 
     def batch_loss(self, pixels: Tensor, labels: Tensor) -> Tensor:
         if not self.first_new_class:
@@ -93,10 +84,6 @@ class StoredImages(Koppa):
 
     def end_task(self, task: Task) -> None:
         super().end_task(task)
-        self.old_batches = iter(())
         chosen = task.train.sample(self.settings.prototypes, self.random("prototypes"))
         kept = self.memory.images() + chosen.shifted(self.first_new_class)
         self.memory.keep(kept, self.vit.image_size)
-
-    def extra_memory(self) -> dict[str, int]:
-        return {**super().extra_memory(), "images": self.memory.pixels.nbytes}

@@ -8,6 +8,7 @@ from everlearn.data.tasks import Task, even_sizes, make_tasks
 from everlearn.learners.base import Learner
 from everlearn.learners.methods import find_method, learner_class
 from everlearn.runs.profiles import active_profile, make_settings
+from everlearn.settings import Settings
 
 
 def load_tasks(
@@ -33,5 +34,12 @@ def create_learner(
     method: str, *, profile: str | None = None, seed: int = 0, **settings: Any
 ) -> Learner:
     """An untaught learner, with `learn(task)`, `predict(images)` and `save(folder)`."""
-    chosen = make_settings(profile, seed, find_method(method).defaults | settings)
+    chosen = method_settings(method, profile, seed, settings)
     return learner_class(method, chosen)(chosen)
+
+
+def method_settings(
+    method: str, profile: str | None, seed: int, changes: dict[str, Any]
+) -> Settings:
+    """The profile's settings, then the method's own defaults, then the user's changes."""
+    return make_settings(profile, seed, find_method(method).defaults | changes)

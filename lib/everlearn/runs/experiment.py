@@ -11,8 +11,8 @@ from everlearn.data.tasks import Task, fingerprint
 from everlearn.learners.base import Learner
 from everlearn.learners.checkpoint import load_learner
 from everlearn.prompts.backbones import weights_fingerprint
-from everlearn.runs.api import create_learner, load_tasks
-from everlearn.runs.profiles import active_profile, make_settings
+from everlearn.runs.api import create_learner, load_tasks, method_settings
+from everlearn.runs.profiles import active_profile
 from everlearn.runs.provenance import provenance
 from everlearn.runs.result import Result
 from everlearn.runs.stages import discard, stage, teach
@@ -70,7 +70,7 @@ def experiment(
     learner = create_learner(method, profile=profile, seed=seed, **settings)
     tasks = load_tasks(data, n_tasks, profile=profile, seed=seed, **settings)
     s, name = learner.settings, dataset_name(data)
-    changes = changed_settings(s, make_settings(profile, seed, learner.defaults))
+    changes = changed_settings(s, method_settings(method, profile, seed, {}))
     words = ("run", learner.method, "--data", name, "--tasks", len(tasks))
     command = command_line(*words, profile=s.profile, seed=seed, changes=changes)
     origin = provenance(command, learner.device, learner.dtype)

@@ -13,8 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from everlearn.data.datasets import NAMED, dataset_name
 from everlearn.errors import EverlearnError, brief, unknown
-from everlearn.learners.methods import find_method, learner_class
-from everlearn.runs.profiles import active_profile, make_settings
+from everlearn.learners.methods import learner_class
+from everlearn.runs.api import method_settings
+from everlearn.runs.profiles import active_profile
 from everlearn.runs.result import variant_of
 from everlearn.runs.store import changed_settings
 
@@ -114,21 +115,25 @@ def _merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _jobs(block: Block, base: Path) -> Iterator[Job]:
-    for name in {*block.settings, *block.grid} & {"seed", "profile"}:
-        raise EverlearnError(f"{name} is not a setting in a plan. Use the keys seeds and profile.")
-    for name in (name for name, values in block.grid.items() if not values):
-        raise EverlearnError(f"The grid has no values for {name}. Give some, or remove the line.")
+    if misplaced := sorted({*block.settings, *block.grid} & {"seed", "profile"}):
+        raise EverlearnError(
+            f"{misplaced[0]} is not a setting in a plan. Use the keys seeds and profile."
+        )
+    for name, values in block.grid.items():
+        if not values:
+            raise EverlearnError(
+                f"The grid has no values for {name}. Give some, or remove the line."
+            )
     profile = active_profile(block.profile)
     named = block.datasets or [profile.data]
     datasets = [d if d in NAMED else str((base / Path(d).expanduser()).absolute()) for d in named]
     tasks: Any = block.tasks or [None]
     # Seeds vary slowest, so that a sweep that is cut short has a first figure for every row.
     for seed, data, n_tasks, method in product(block.seeds, datasets, tasks, block.methods):
-        kind = find_method(method)
-        usual = make_settings(profile.name, seed, kind.defaults)
-        for values in product(*block.grid.values()):
-            wanted = block.settings | dict(zip(block.grid, values, strict=True))
-            settings = make_settings(profile.name, seed, kind.defaults | wanted)
-            learner_class(method, settings)
+        usual = method_settings(method, profile.name, seed, {})
+        for point in product(*block.grid.values()):
+            wanted = block.settings | dict(zip(block.grid, point, strict=True))
+            settings = method_settings(method, profile.name, seed, wanted)
+            kind = learner_class(method, settings)
             changes = changed_settings(settings, usual)
             yield Job(kind.method, data, n_tasks, profile.name, seed, changes)

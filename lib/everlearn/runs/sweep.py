@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from everlearn.errors import EverlearnError, brief
-from everlearn.learners.methods import find_method
+from everlearn.runs.api import method_settings
 from everlearn.runs.experiment import run
 from everlearn.runs.plan import Job
-from everlearn.runs.profiles import make_settings
 from everlearn.runs.result import Result, differing_settings
 
 Outcomes = Iterator[tuple[Job, Result | str]]  # a result, or why there is none
@@ -75,7 +74,7 @@ def _is_finished(job: Job, file: Path) -> bool:
     if not file.exists():
         return False
     found = Result.load(file).settings
-    wanted = make_settings(job.profile, job.seed, find_method(job.method).defaults | job.changes)
+    wanted = method_settings(job.method, job.profile, job.seed, job.changes)
     if differing := differing_settings(found, wanted.model_dump()):
         raise EverlearnError(
             f"{file} was run with another {differing[0]}. Move it away, or choose another --out."
