@@ -5,6 +5,7 @@ import transformers
 
 from everlearn import EverlearnError, create_learner
 from everlearn.prompts import backbones
+from everlearn.prompts.frozen import fold_layer_scales
 from everlearn.prompts.vit import PromptedViT, attend, prefix_attention
 
 SMALL = {"img_size": 16, "patch_size": 4, "embed_dim": 32, "depth": 2, "num_heads": 2}
@@ -28,6 +29,17 @@ def test_without_a_prompt_it_is_timms_own_output(options):
     model = timm.create_model("vit_tiny_patch16_224", num_classes=0, **SMALL, **options).eval()
     pixels = torch.rand(3, 3, 16, 16)
     torch.testing.assert_close(PromptedViT(model)(pixels), model((pixels - 0.5) / 0.5))
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_folding_the_layer_scales_removes_them_and_keeps_the_output(bias):
+    model = timm.create_model("vit_tiny_patch16_224", init_values=1, proj_bias=bias, **SMALL)
+    for parameter in model.blocks.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    expected = model(pixels := torch.rand(3, 3, 16, 16))
+    fold_layer_scales(model)
+    assert not any("gamma" in name for name in model.state_dict())
+    torch.testing.assert_close(model(pixels), expected)
 
 
 @pytest.mark.parametrize(

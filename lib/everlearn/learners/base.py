@@ -17,7 +17,7 @@ from everlearn.hardware import pick_device, pick_dtype
 from everlearn.heads.linear import GrowingLinear
 from everlearn.model_files import write_model
 from everlearn.prompts.backbones import load_backbone, weights_fingerprint
-from everlearn.prompts.frozen import lay_out_for_cpu
+from everlearn.prompts.frozen import fold_layer_scales, lay_out_for_cpu
 from everlearn.prompts.vit import PromptedViT
 from everlearn.seeding import generator
 from everlearn.settings import Settings
@@ -128,7 +128,9 @@ class Learner(nn.Module):
         """A frozen ViT holds its weights in the working precision; a trained one in float32."""
         model = load_backbone(self.settings.backbone, image_size)
         model.requires_grad_(self.trains_backbone)
-        model.to(torch.float32 if self.trains_backbone else self.dtype)
+        if not self.trains_backbone:
+            fold_layer_scales(model)
+            model.to(self.dtype)
         self.vit = PromptedViT(model, self.settings.normalize).to(self.device)
         if self.device.type == "cpu" and not self.trains_backbone:
             lay_out_for_cpu(self.vit)

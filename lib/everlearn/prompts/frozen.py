@@ -1,4 +1,4 @@
-"""Linear layers whose weights never change, laid out for a CPU.
+"""Linear layers whose weights never change, prepared for speed.
 
 A fast product first rearranges the weights into the blocks that its kernel reads. For frozen
 weights once is enough. PyTorch offers that only through the operators that its compiler uses.
@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from timm.layers import LayerScale
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
@@ -16,6 +17,18 @@ from everlearn.hardware import onednn_is_faster
 
 PACKED = ("packed", "packed_transpose")
 TYPICAL_ROWS = 1024  # a hint for the layout; any number of rows works
+
+
+@torch.no_grad()
+def fold_layer_scales(model: Any) -> None:
+    """Multiply each of a ViT's layer scales into the linear layer before it, once."""
+    for block in model.blocks:
+        for name, layer in (("ls1", block.attn.proj), ("ls2", block.mlp.fc2)):
+            if isinstance(scale := getattr(block, name), LayerScale):
+                layer.weight.mul_(scale.gamma[:, None])
+                if layer.bias is not None:
+                    layer.bias.mul_(scale.gamma)
+                setattr(block, name, nn.Identity())
 
 
 def lay_out_for_cpu(model: nn.Module) -> None:
@@ -65,7 +78,7 @@ class FrozenLinear(nn.Linear):
                 vars(self).pop(name, None)
         if self.weight.requires_grad or x.dtype != self.weight.dtype or not x.is_cpu:
             return F.linear(x, self.weight, self.bias)
-        return _Frozen.apply(x, self)
+        return _Frozen.apply(x, self) if x.requires_grad else _product(x, self.packed, self.bias)
 
     def __getstate__(self) -> dict[str, Any]:
         """Packed tensors cannot be copied, so a copy makes its own."""

@@ -14,7 +14,7 @@ Prompts = Tensor | list[Tensor] | None
 def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """softmax(q kᵀ / √d) v, by the fastest route."""
     if q.is_cpu and q.dtype == torch.bfloat16:  # the one case where the fused kernel is slower
-        return (q.contiguous() * q.shape[-1] ** -0.5 @ k.contiguous().mT).softmax(dim=-1) @ v
+        return (q.contiguous() @ k.contiguous().mT).mul_(q.shape[-1] ** -0.5).softmax(dim=-1) @ v
     return F.scaled_dot_product_attention(q, k, v)
 
 
@@ -25,14 +25,14 @@ def prefix_attention(attn: Any, x: Tensor, prompt: Tensor | None, outputs: int) 
     the keys and its second half in front of the values. It asks nothing, so it adds no token.
     """
 
-    def heads(t: Tensor, parts: int) -> list[Tensor]:
-        """[batch, tokens, parts × D] to that many of [batch, heads, tokens, D / heads]."""
-        return [p.transpose(1, 2) for p in t.unflatten(2, (parts, attn.num_heads, -1)).unbind(2)]
+    def heads(t: Tensor) -> Tensor:
+        """[batch, tokens, D] to [batch, heads, tokens, D / heads]."""
+        return t.unflatten(2, (attn.num_heads, -1)).transpose(1, 2)
 
-    q, k, v = heads(attn.qkv(x), 3)
+    q, k, v = map(heads, attn.qkv(x).chunk(3, dim=2))
     q, k = attn.q_norm(q[:, :, :outputs]), attn.k_norm(k)
     if prompt is not None:
-        prompt_k, prompt_v = (heads(half, 1)[0] for half in prompt.to(v.dtype).chunk(2, dim=1))
+        prompt_k, prompt_v = map(heads, prompt.to(v.dtype).chunk(2, dim=1))
         k, v = torch.cat([prompt_k, k], dim=2), torch.cat([prompt_v, v], dim=2)
     return attn.proj(attn.norm(attend(q, k, v).transpose(1, 2).flatten(2)))
 
