@@ -42,7 +42,8 @@ def describe(device: torch.device) -> str:
         return f"Apple {platform.machine()} GPU"
     capabilities: dict = getattr(torch.cpu, "get_capabilities", dict)()
     name = capabilities.get("cpu_name") or platform.processor() or platform.machine()
-    return f"{name}, {torch.get_num_threads()} threads"
+    # A virtual machine often names only the family, whose members differ in speed and rounding.
+    return f"{name}, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
 
 
 @cache
