@@ -1,5 +1,6 @@
 """The benchmarks of clone-and-branch."""
 
+import random
 from functools import partial
 from itertools import product
 from statistics import fmean
@@ -18,18 +19,25 @@ from everlearn.runs.strategy_benchmark import true_answer
 CUT = 43
 
 
-def branch(options):
-    """The training steps of a ResNet-50 branch with the `paper` profile's recipe, at two cuts."""
+def branch_trainer():
+    """Trains ResNet-50 branches with the `paper` profile's recipe."""
     settings = make_branch_settings("paper", 0, {"base_epochs": 1})
     network = BranchedNetwork(settings)
     network.learn(task(0, noise(16)))
     network._calibrate = lambda *_: None  # a fixed cost, which a real task's many steps dwarf
-    new = task(1, noise(settings.batch_size * (1 if network.device.type == "cpu" else 40)))
+    scale = 1 if network.device.type == "cpu" else 40
+    new = task(1, noise(settings.batch_size * scale))
 
     def train(n, cache_trunk):
         network.settings = settings.model_copy(update={"cache_trunk": cache_trunk})
         network.train_branch(new, n)
 
+    return train, network
+
+
+def branch(options):
+    """The training steps of a ResNet-50 branch at two cuts."""
+    train, network = branch_trainer()
     cases = [(0, False), (CUT, False), (CUT, True)]
     times = in_turn({case: partial(train, *case) for case in cases}, network.device, 7)
     return [
@@ -61,20 +69,52 @@ def trunk(options):
     return rows
 
 
+def searches(curve, budget=DEFAULT_BUDGET):
+    """The default strategy at threshold 2, with ten seeds, on a recorded curve."""
+    accuracy = curve.column("joint")
+    return [
+        search_shared_layers(accuracy.__getitem__, len(accuracy) - 1, 2, budget=budget, seed=seed)
+        for seed in range(10)
+    ]
+
+
+def share(searches, cost):
+    """Their mean cost, in percent of the sweep's."""
+    return 100 * fmean(sum(cost[n] for n, _ in found.history) for found in searches) / sum(cost)
+
+
 def search(options):
-    """The default strategy at threshold 2, priced with the recorded curves' training times."""
+    """The searches of every recorded curve, priced with that curve's own training times."""
     rows, budgets = [], (DEFAULT_BUDGET, DEFAULT_BUDGET - 1)
     for (name, curve), budget in product(recorded.curves().items(), budgets):
-        accuracy, cost = curve.column("joint"), curve.column("train_seconds")
-        find = partial(search_shared_layers, accuracy.__getitem__, len(cost) - 1, 2, budget=budget)
-        searches = [find(seed=seed) for seed in range(10)]
-        seconds = fmean(sum(cost[n] for n, _ in found.history) for found in searches)
+        done, truth = searches(curve, budget), true_answer(curve.column("joint"), 2)
         rows.append(
             {
                 "Curve": name,
                 "Budget": budget,
-                "Share of the sweep's time (%)": 100 * seconds / sum(cost),
-                "Layers short": true_answer(accuracy, 2) - fmean(found.best for found in searches),
+                "Share of the sweep's time (%)": share(done, curve.column("train_seconds")),
+                "Layers short": truth - fmean(found.best for found in done),
+            }
+        )
+    return rows
+
+
+def sweep(options):
+    """Every cut of ResNet-50, timed now, and the searches of its curves priced with those times."""
+    train, network = branch_trainer()
+    cases = list(product(range(network.graph.n_layers + 1), (False, True)))
+    random.Random(0).shuffle(cases)  # so that a change of pace does not look like a trend in n
+    times = in_turn({case: partial(train, *case) for case in cases}, network.device, 1)
+    curves = {name: c for name, c in recorded.curves().items() if name.startswith("resnet50")}
+    rows = []
+    for (name, curve), cache in product(curves.items(), (False, True)):
+        cost = [times[n, cache] for n in range(network.graph.n_layers + 1)]
+        rows.append(
+            {
+                "Curve": name,
+                "Mode": "cache_trunk" if cache else "augmented",
+                "Sweep (s)": sum(cost),
+                "Share of the sweep's time (%)": share(searches(curve), cost),
             }
         )
     return rows

@@ -25,7 +25,7 @@ BENCHMARKS = {
     function.__name__: function
     for function in (
         *(steps.training, steps.tasks),
-        *(branches.branch, branches.trunk, branches.search),
+        *(branches.branch, branches.trunk, branches.search, branches.sweep),
         *(commands.run, commands.accuracy),
         *(commands.book, commands.startup, commands.photos, commands.lessons),
     )

@@ -10,7 +10,8 @@ from meters import flops, in_turn, matrix_rate, weight_bytes, working_bytes
 import everlearn
 from everlearn.data.images import Images
 from everlearn.data.tasks import Task
-from everlearn.runs.profiles import make_settings
+from everlearn.hardware import pick_device, pick_dtype
+from everlearn.runs.profiles import default_device, make_settings
 
 
 def noise(count, classes=10):
@@ -103,8 +104,8 @@ def training(options):
 
 def tasks(options):
     """A step in task 10 and in task 100. Each task adds ten classes and ten components."""
-    rows = []
-    for precision in ("float32", "bfloat16"):
+    rows, fastest = [], pick_dtype("auto", pick_device(default_device()))
+    for precision in ["float32"] + ["bfloat16"] * (fastest == torch.bfloat16):
         make = partial(koppa_in_task, profile=options.profile, epochs=1, precision=precision)
         learners = {n: make(n) for n in (10, 100)}
         device, s = learners[10].device, learners[10].settings
