@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from everlearn.branching.calibration import NOTED, best_offset, note
 from everlearn.branching.graph import CutGraph
 from everlearn.branching.networks import load_cnn
-from everlearn.branching.trunk_cache import Crossing, cached
+from everlearn.branching.trunks import Crossing, cached, chunked, cpu_chunk
 from everlearn.data.batches import map_images
 from everlearn.data.images import Images, Source, as_images
 from everlearn.data.tasks import Task
@@ -102,8 +102,8 @@ class BranchedNetwork(nn.Module):
     def _fit(
         self, branch: Branch, images: Images, s: BranchSettings, random: torch.Generator
     ) -> None:
-        trunk, size, labels = self._trunk(branch.n), s.image_size, images.labels.to(self.device)
-        cache = None
+        size, labels = s.image_size, images.labels.to(self.device)
+        trunk, cache = chunked(self._trunk(branch.n), size, self.device), None
         if s.cache_trunk and self.parts:
             cache, size = cached(trunk, images, size, self.device), 1  # the pixels go unused
 
@@ -194,7 +194,9 @@ class BranchedNetwork(nn.Module):
 
     def _over(self, images: Images, function: Callable[[Tensor], Tensor]) -> Tensor:
         size = self.settings.image_size
-        return map_images(function, images, size, self.device, self.dtype, cpu_chunk=128)
+        return map_images(
+            function, images, size, self.device, self.dtype, cpu_chunk=cpu_chunk(size)
+        )
 
 
 def offsets(parts: Sequence[Branch]) -> Tensor:

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from everlearn.branching import trunk_cache
+from everlearn.branching import trunks
 from everlearn.branching.model import BranchedNetwork
 from everlearn.runs.profiles import make_branch_settings
 
@@ -46,18 +46,47 @@ def test_the_base_is_augmented_all_the_same(tasks, snapshot):
     ids=["fits", "too large", "a number crosses", "a weight crosses"],
 )
 def test_what_cannot_be_kept_is_computed_again(tasks, monkeypatch, most, extra, kept):
-    monkeypatch.setattr(trunk_cache, "MOST_BYTES", most)
-    monkeypatch.setattr(trunk_cache, "CHUNK", 5)
+    monkeypatch.setattr(trunks, "MOST_BYTES", most)
+    monkeypatch.setattr(trunks, "CHUNK", 5)
     images, calls, numbers = tasks[0].train, [], torch.tensor([11, 0, 4])
 
     def trunk(pixels):
         calls.append(len(pixels))
         return [2 * pixels, *extra]
 
-    crossing = trunk_cache.cached(trunk, images, 8, CPU)
+    crossing = trunks.cached(trunk, images, 8, CPU)
     calls.clear()
     first, *others = crossing(numbers)
     assert calls == ([] if kept else [3])
     assert torch.equal(first, 2 * (images.pixels(8)[numbers] / 255))
+    assert first.is_contiguous(memory_format=torch.channels_last)
+    assert others == extra
+
+
+@pytest.mark.parametrize("n", [0, 16, 20], ids=["nothing", "inside a block", "everything"])
+def test_a_branch_learns_the_same_from_a_trunk_in_chunks(branch_with, monkeypatch, n):
+    whole = branch_with(n)
+    monkeypatch.setattr(trunks, "CPU_PIXELS", 5 * 32**2)
+    assert (branch_with(n) - whole).norm() < 0.01 * whole.norm()
+
+
+@pytest.mark.parametrize(
+    ("pixels_at_once", "extra", "expected"),
+    [(256, [], [4, 4, 1]), (1, [], [1] * 9), (576, [], [9]), (256, [torch.ones(2)], [9])],
+    ids=["large batch", "large image", "small batch", "a weight crosses"],
+)
+def test_chunks_keep_order_and_layout(monkeypatch, pixels_at_once, extra, expected):
+    monkeypatch.setattr(trunks, "CPU_PIXELS", pixels_at_once)
+    pixels, calls = torch.arange(9.0 * 3 * 64).view(9, 3, 8, 8), []
+
+    def trunk(pixels):
+        calls.append(len(pixels))
+        return [pixels.contiguous(memory_format=torch.channels_last), *extra]
+
+    crossing = trunks.chunked(trunk, 8, CPU)
+    calls.clear()
+    first, *others = crossing(pixels)
+    assert calls == expected
+    assert torch.equal(first, pixels)
     assert first.is_contiguous(memory_format=torch.channels_last)
     assert others == extra
