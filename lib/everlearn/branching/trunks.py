@@ -8,7 +8,9 @@ from torch import Tensor
 from everlearn.data.images import Images
 
 MOST_BYTES, CHUNK = 2**31, 128
-CPU_PIXELS = 2**17  # beyond this many at once, a CNN's activations outgrow a CPU's caches
+# With more pixels at once, a CNN's activations are so large that the allocator hands them back to
+# the system, and every layer waits for fresh pages of memory.
+CPU_PIXELS = 2**18
 Crossing = Callable[[Tensor], Sequence[Tensor]]
 
 
