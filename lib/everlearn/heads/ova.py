@@ -11,6 +11,7 @@ from everlearn.heads.linear import GrowingLinear
 from everlearn.heads.prototypes import PrototypeHead
 
 MANY_SCORES = 2**20  # prototypes × classes, which some thirty tasks of ten classes reach
+CPU_SCORES = 2**18  # as many as a core's cache holds
 
 
 class _SumOverPrototypes(torch.autograd.Function):
@@ -22,7 +23,7 @@ class _SumOverPrototypes(torch.autograd.Function):
     ) -> Tensor:
         total, rounded = bias.new_zeros(()), weight.to(dtype)
         ctx.slopes = of_weight, of_bias = torch.zeros_like(weight), torch.zeros_like(bias)
-        rows = 1024 if features.is_cpu else len(features)
+        rows = min(1024, 1 + CPU_SCORES // len(weight)) if features.is_cpu else len(features)
         for x, y in zip(features.split(rows), labels.split(rows), strict=True):
             x = x.to(dtype)
             m = linear(rounded, x).float().add_(bias[:, None])  # [classes, rows]
