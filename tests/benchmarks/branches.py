@@ -1,9 +1,11 @@
 """The benchmarks of clone-and-branch."""
 
 import random
+from contextlib import nullcontext
 from functools import partial
 from itertools import product
 from statistics import fmean
+from unittest import mock
 
 from meters import in_turn
 from steps import noise, task
@@ -17,6 +19,7 @@ from everlearn.runs.profiles import make_branch_settings
 from everlearn.runs.strategy_benchmark import true_answer
 
 CUT = 43
+BUDGETS = (DEFAULT_BUDGET, DEFAULT_BUDGET - 1)
 
 
 def branch_trainer():
@@ -51,17 +54,19 @@ def branch(options):
 
 
 def trunk(options):
-    """What `cache_trunk` does to validation accuracy: three branches of four epochs on one base."""
+    """What a faster trunk does to validation accuracy: three branches of four epochs on a base."""
     study = BranchStudy(profile=options.profile, network="resnet50.a1_in1k", epochs=4)
     bench, rows = Bench(study.base(), study.tasks), []
-    for cache in (False, True):
+    unfused = partial(mock.patch, "everlearn.branching.model.can_fuse", return_value=False)
+    for mode in ("unfused", "default", "cache_trunk"):
         trials = []
         for seed in range(3):
-            changes = {"seed": seed, "cache_trunk": cache}
+            changes = {"seed": seed, "cache_trunk": mode == "cache_trunk"}
             bench.network.settings = study.settings.model_copy(update=changes)
-            trials.append(bench.trial(CUT)[0])
+            with unfused() if mode == "unfused" else nullcontext():
+                trials.append(bench.trial(CUT)[0])
         rows.append(
-            {"Mode": "cache_trunk" if cache else "augmented"}
+            {"Mode": mode}
             | {f"Seed {seed}": trial.joint for seed, trial in enumerate(trials)}
             | {"All classes (%)": fmean(trial.joint for trial in trials)}
             | {"Branch alone (%)": fmean(trial.branch for trial in trials)}
@@ -85,8 +90,8 @@ def share(searches, cost):
 
 def search(options):
     """The searches of every recorded curve, priced with that curve's own training times."""
-    rows, budgets = [], (DEFAULT_BUDGET, DEFAULT_BUDGET - 1)
-    for (name, curve), budget in product(recorded.curves().items(), budgets):
+    rows = []
+    for (name, curve), budget in product(recorded.curves().items(), BUDGETS):
         done, truth = searches(curve, budget), true_answer(curve.column("joint"), 2)
         rows.append(
             {
@@ -114,7 +119,7 @@ def sweep(options):
                 "Curve": name,
                 "Mode": "cache_trunk" if cache else "augmented",
                 "Sweep (s)": sum(cost),
-                "Share of the sweep's time (%)": share(searches(curve), cost),
             }
+            | {f"Budget {b} (% of it)": share(searches(curve, b), cost) for b in BUDGETS}
         )
     return rows

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from everlearn.branching.calibration import NOTED, best_offset, note
+from everlearn.branching.fusion import can_fuse, fused
 from everlearn.branching.graph import CutGraph
 from everlearn.branching.networks import load_cnn
 from everlearn.branching.trunks import Crossing, cached, chunked, cpu_chunk
@@ -103,7 +104,8 @@ class BranchedNetwork(nn.Module):
         self, branch: Branch, images: Images, s: BranchSettings, random: torch.Generator
     ) -> None:
         size, labels = s.image_size, images.labels.to(self.device)
-        trunk, cache = chunked(self._trunk(branch.n), size, self.device), None
+        trunk = self._trunk(branch.n, fuse=can_fuse(self.device, self.dtype))
+        trunk, cache = chunked(trunk, size, self.device), None
         if s.cache_trunk and self.parts:
             cache, size = cached(trunk, images, size, self.device), 1  # the pixels go unused
 
@@ -172,8 +174,9 @@ class BranchedNetwork(nn.Module):
         tensors = nn.ModuleList(parts).state_dict(prefix="parts.")
         write_model(Path(folder), manifest, {"mean": self.mean, "std": self.std, **tensors})
 
-    def _trunk(self, n: int) -> Crossing:
-        trunk = self.graph.trunk(n)
+    def _trunk(self, n: int, fuse: bool = False) -> Crossing:
+        """Only training fuses, so that a branch's logits are the same alone and attached."""
+        trunk = fused(self.graph.trunk(n), self.dtype) if fuse else self.graph.trunk(n)
 
         @torch.no_grad()  # so the backward pass ends at the cut
         def crossing(pixels: Tensor) -> Sequence[Tensor]:
