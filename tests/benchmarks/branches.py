@@ -7,7 +7,7 @@ from itertools import product
 from statistics import fmean
 from unittest import mock
 
-from meters import in_turn
+from meters import flops, in_turn
 from steps import noise, task
 
 from everlearn import recorded, search_shared_layers
@@ -19,7 +19,17 @@ from everlearn.runs.profiles import make_branch_settings
 from everlearn.runs.strategy_benchmark import true_answer
 
 CUT = 43
+MODES = ("unfused", "default", "cache_trunk")
 BUDGETS = (DEFAULT_BUDGET, DEFAULT_BUDGET - 1)
+
+
+def set_mode(network, mode, **changes):
+    """A context in which the trunk is `unfused`, the `default`, or cached by `cache_trunk`."""
+    changes["cache_trunk"] = mode == "cache_trunk"
+    network.settings = network.settings.model_copy(update=changes)
+    if mode == "unfused":
+        return mock.patch("everlearn.branching.model.can_fuse", return_value=False)
+    return nullcontext()
 
 
 def branch_trainer():
@@ -31,9 +41,9 @@ def branch_trainer():
     scale = 1 if network.device.type == "cpu" else 40
     new = task(1, noise(settings.batch_size * scale))
 
-    def train(n, cache_trunk):
-        network.settings = settings.model_copy(update={"cache_trunk": cache_trunk})
-        network.train_branch(new, n)
+    def train(n, mode):
+        with set_mode(network, mode):
+            network.train_branch(new, n)
 
     return train, network
 
@@ -41,15 +51,17 @@ def branch_trainer():
 def branch(options):
     """The training steps of a ResNet-50 branch at two cuts."""
     train, network = branch_trainer()
-    cases = [(0, False), (CUT, False), (CUT, True)]
-    times = in_turn({case: partial(train, *case) for case in cases}, network.device, 7)
+    works = {case: partial(train, *case) for case in [(0, "default"), *product([CUT], MODES)]}
+    times = in_turn(works, network.device, 7)
+    arithmetic = {case: flops(work) for case, work in works.items()}
     return [
         {
-            "Shared convolutions": f"{n}, cache_trunk" if cache else str(n),
+            "Shared convolutions": f"{n}, {mode}".removesuffix(", default"),
             "Seconds": time,
-            "Times as fast as n = 0": times[0, False] / time,
+            "Times as fast as n = 0": times[0, "default"] / time,
+            "Times less arithmetic": arithmetic[0, "default"] / arithmetic[n, mode],
         }
-        for (n, cache), time in times.items()
+        for (n, mode), time in times.items()
     ]
 
 
@@ -57,13 +69,11 @@ def trunk(options):
     """What a faster trunk does to validation accuracy: three branches of four epochs on a base."""
     study = BranchStudy(profile=options.profile, network="resnet50.a1_in1k", epochs=4)
     bench, rows = Bench(study.base(), study.tasks), []
-    unfused = partial(mock.patch, "everlearn.branching.model.can_fuse", return_value=False)
-    for mode in ("unfused", "default", "cache_trunk"):
+    bench.network.settings = study.settings
+    for mode in MODES:
         trials = []
         for seed in range(3):
-            changes = {"seed": seed, "cache_trunk": mode == "cache_trunk"}
-            bench.network.settings = study.settings.model_copy(update=changes)
-            with unfused() if mode == "unfused" else nullcontext():
+            with set_mode(bench.network, mode, seed=seed):
                 trials.append(bench.trial(CUT)[0])
         rows.append(
             {"Mode": mode}
@@ -107,17 +117,17 @@ def search(options):
 def sweep(options):
     """Every cut of ResNet-50, timed now, and the searches of its curves priced with those times."""
     train, network = branch_trainer()
-    cases = list(product(range(network.graph.n_layers + 1), (False, True)))
+    cases = list(product(range(network.graph.n_layers + 1), MODES[1:]))
     random.Random(0).shuffle(cases)  # so that a change of pace does not look like a trend in n
     times = in_turn({case: partial(train, *case) for case in cases}, network.device, 1)
     curves = {name: c for name, c in recorded.curves().items() if name.startswith("resnet50")}
     rows = []
-    for (name, curve), cache in product(curves.items(), (False, True)):
-        cost = [times[n, cache] for n in range(network.graph.n_layers + 1)]
+    for (name, curve), mode in product(curves.items(), MODES[1:]):
+        cost = [times[n, mode] for n in range(network.graph.n_layers + 1)]
         rows.append(
             {
                 "Curve": name,
-                "Mode": "cache_trunk" if cache else "augmented",
+                "Mode": mode,
                 "Sweep (s)": sum(cost),
             }
             | {f"Budget {b} (% of it)": share(searches(curve, b), cost) for b in BUDGETS}

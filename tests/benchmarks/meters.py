@@ -4,6 +4,7 @@ import contextlib
 import subprocess
 import time
 from itertools import accumulate
+from math import prod
 from statistics import median
 from unittest import mock
 
@@ -32,8 +33,10 @@ def in_turn(works, device, repeats):
 
 def flops(work):
     countable = mock.patch("everlearn.hardware.onednn_is_faster", return_value=False)
+    ops = torch.ops.mkldnn
     packed = {
-        torch.ops.mkldnn._linear_pointwise: lambda x, *_, out_shape: 2 * x.numel() * out_shape[-1]
+        ops._linear_pointwise: lambda x, *_, out_shape: 2 * x.numel() * out_shape[-1],
+        ops._convolution_pointwise: lambda x, w, *_, out_shape: 2 * prod(out_shape + w[1:]),
     }
     with countable, FlopCounterMode(display=False, custom_mapping=packed) as counter:
         work()
