@@ -84,7 +84,7 @@ def lint() -> None:
 
 def refresh(*sources: str) -> None:
     for source in map(Path, sources or sorted((ROOT / "notebooks").glob("[0-9]*.py"))):
-        call("jupytext", "--to", "ipynb", source.resolve())
+        call("jupytext", "--to", "ipynb", "--update", source.resolve())  # cells keep their ids
         options = ("--execute", "--inplace", "--ExecutePreprocessor.record_timing=False")
         notebook = source.resolve().with_suffix(".ipynb")
         call("jupyter-nbconvert", *options, notebook, EVERLEARN_PROFILE="quick", TQDM_DISABLE="1")
