@@ -83,11 +83,12 @@ def lint() -> None:
 
 
 def refresh(*sources: str) -> None:
+    no_bars = {"TQDM_DISABLE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     for source in map(Path, sources or sorted((ROOT / "notebooks").glob("[0-9]*.py"))):
         call("jupytext", "--to", "ipynb", "--update", source.resolve())  # cells keep their ids
         options = ("--execute", "--inplace", "--ExecutePreprocessor.record_timing=False")
         notebook = source.resolve().with_suffix(".ipynb")
-        call("jupyter-nbconvert", *options, notebook, EVERLEARN_PROFILE="quick", TQDM_DISABLE="1")
+        call("jupyter-nbconvert", *options, notebook, EVERLEARN_PROFILE="quick", **no_bars)
         if notebook.name.startswith("00"):
             copy_readme_figure(notebook)
 
