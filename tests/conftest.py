@@ -10,7 +10,7 @@ import timm
 import torch
 from hypothesis import settings
 from PIL import Image
-from timm.models._hub import save_for_hf
+from timm.models import save_for_hf
 
 import everlearn
 

@@ -9,7 +9,6 @@ import weakref
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 TAKE_CPU_INDICES = {"__getitem__", "__setitem__"}
 CROSS_DEVICES = {"copy_", "_has_compatible_shallow_copy_type"}
@@ -97,7 +96,11 @@ class PretendGpu(TorchFunctionMode):
 
 
 def tensors_in(value):
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return [value] if isinstance(value, torch.Tensor) else []
 
 
 @pytest.fixture
