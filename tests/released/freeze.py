@@ -16,8 +16,7 @@ from pathlib import Path
 import timm
 import torch
 from PIL import Image
-from timm.models import ResNet, register_model
-from timm.models._hub import save_for_hf
+from timm.models import ResNet, register_model, save_for_hf
 from timm.models.resnet import BasicBlock
 
 import everlearn
@@ -27,7 +26,8 @@ from everlearn.registry import EVERY_METHOD, Settings
 from everlearn.runs.profiles import make_branch_settings
 from everlearn.settings import BranchSettings
 
-COMMON = {"device": "cpu", "precision": "float32", "image_size": 16, "batch_size": 8, "epochs": 4}
+FIXED = {"device": "cpu", "precision": "float32", "image_size": 16}
+COMMON = FIXED | {"batch_size": 8, "epochs": 4}
 PROMPTS = {"prompt_layers": 2, "pool_size": 6, "prompt_length": 4, "top_k": 2}
 HEADS = {"random_features": 32, "centroids": 2, "alignment_steps": 40, "head_lr": 0.05}
 SMALL = COMMON | PROMPTS | HEADS | {"adapter_width": 2, "reservoir": 6}
@@ -116,6 +116,10 @@ def freeze(tasks):
     network.learn(tasks[1], shared=3)
     network.save("branched")
     answers["branched"] = network.predict(probes())
+    for task in tasks[:2]:  # a user's model, with a step to undo
+        lesson = {name: [painted(int(name[-1]), i) for i in range(10)] for name in task.classes}
+        taught = everlearn.learn("taught", lesson, "focus", backbone="local-dir:backbone", **FIXED)
+    answers["taught"] = taught.classify(probes())
     Path("answers.json").write_text(json.dumps(answers) + "\n")
     Path("interface.txt").write_text("\n".join(sorted(interface())) + "\n")
 

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shutil
 from pathlib import Path
 
 import pytest
@@ -54,9 +55,22 @@ def test_a_saved_model_opens_whole_answers_alike_and_learns_on(
         assert opened.classify(probes) == expected
 
     opened.save(tmp_path)
-    then, now = (load_file(next(place.glob("*.safetensors"))) for place in (folder, tmp_path))
+    then, now = (load_file(next(place.glob("tensors-*"))) for place in (folder, tmp_path))
     torch.testing.assert_close({name: now[name] for name in then}, then, rtol=0, atol=0)
 
     if folder.name != "joint":  # which needs the old images
         opened.learn(stream[2])
-        assert opened.classes == [name for task in stream for name in task.classes]
+        order = sorted if folder.name == "taught" else list  # a lesson sorts its classes
+        old = [name for task in stream[:2] for name in order(task.classes)]
+        assert opened.classes == [*old, *stream[2].classes]
+
+
+@pytest.mark.parametrize("model", [model for model in MODELS if model.endswith("/taught")])
+def test_a_saved_lesson_can_be_undone_and_redone(model, stream, tmp_path, monkeypatch):
+    copy, probes = shutil.copytree(HERE / model, tmp_path / "model"), FREEZE["probes"]()
+    monkeypatch.chdir((HERE / model).parent)
+    answers = json.loads(Path("answers.json").read_text())["taught"]
+    everlearn.undo(copy)
+    assert everlearn.load_learner(copy, device="cpu").classes == sorted(stream[0].classes)
+    everlearn.undo(copy, redo=True)
+    assert everlearn.load_learner(copy, device="cpu").predict(probes) == [n for n, _ in answers]
