@@ -627,30 +627,34 @@ with display.claim("On CIFAR-100, first-task adapters are worth more than covari
 #
 # Are our rivals as good as their authors' own? A small run cannot say. But a method that trains nothing
 # needs only one pass over the images, so a CPU can run it [at full
-# scale](../book/recorded.md#at-the-papers-scale), where there are figures to hold it against.
+# scale](../book/recorded.md#at-the-papers-scale), where there are figures to hold it against. Each
+# run enlarges its images as the source of its figure does.
 
 # %% jupyter={"source_hidden": true} tags=["figure"]
 # The figure
 full_runs, full_scale = recorded.of_plan("frozen", "paper", seed=0), []
+(bilinear,) = recorded.results("fecam-bilinear", "paper", **full_runs[1].variant)
 for result in full_runs:
     theirs, source = published.FROZEN[result.method]
+    ours = bilinear if result.method == "fecam" else result
     named = {k: v for k, v in result.variant.items() if k == "adapter_width"}
     full_scale.append({
         "Method": display.name_of(result.method, named),
-        "Recorded": result.average_accuracy, "Published": theirs, "In": source,
+        "Enlarged": "bilinear" if ours is bilinear else "bicubic",
+        "Recorded": ours.average_accuracy, "Published": theirs, "In": source,
     })  # fmt: skip
 display.table(full_scale, "Average accuracy (%): all of CIFAR-100, a frozen ViT-B/16, 224 pixels")
 
 # %% jupyter={"source_hidden": true} tags=["claims"]
 # Tests of what the text says
-with display.claim("All three are within a point of the published figure."):
-    assert [abs(row["Recorded"] - row["Published"]) < 1 for row in full_scale] == [True] * 3
+with display.claim("All three are within half a point of the published figure."):
+    assert [abs(row["Recorded"] - row["Published"]) < 0.5 for row in full_scale] == [True] * 3
 with display.claim("Class means are about three points below CODA's figure, and RanPAC above it."):
     lowest, _, best = (row["Recorded"] - published.AVERAGE_ACCURACY["coda"] for row in full_scale)
     assert -3.5 < lowest < -2.5 and best > 0
 
 # %% [markdown]
-# All three are within a point of the published figure. Notice also how much the backbone gives for free.
+# All three are within half a point of the published figure. Notice how much the backbone gives for free.
 # With no gradient step at all, class means are about three points below the 86.25 that is published for
 # CODA, and RanPAC's head is above it. CODA's figure is for another checkpoint of the same network, so that
 # comparison is a rough one.
@@ -674,11 +678,15 @@ display.table(
 # %% jupyter={"source_hidden": true} tags=["claims"]
 # Tests of what the text says
 with display.claim("The crop costs nearly three points here, which is enough to explain the gap."):
-    assert full_run.average_accuracy - 81.28 < whole.average_accuracy - cropped.average_accuracy < 3
+    gap = full_run.average_accuracy - published.SIMPLECIL_CROPPED
+    assert gap < whole.average_accuracy - cropped.average_accuracy < 3
+with display.claim("With the bicubic filter, FeCAM scores 0.7 lower."):
+    assert round(bilinear.average_accuracy - full_runs[1].average_accuracy, 1) == 0.7
 
 # %% [markdown]
-# The crop costs nearly three points here, which is enough to explain the gap. Before you compare two
-# papers' figures, compare how they prepare their images.
+# The crop costs nearly three points here, which is enough to explain the gap. Even the filter counts:
+# with the library's bicubic one, FeCAM scores 0.7 lower at full scale. Before you compare two papers'
+# figures, compare how they prepare their images.
 #
 # A method that was designed on one dataset has to be tried on others, with the same settings. Besides
 # the digits we have EMNIST, which holds handwritten letters and digits, and PACS, which mixes
