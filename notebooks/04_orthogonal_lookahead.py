@@ -575,7 +575,8 @@ with display.claim("Our basis is the library's."):
 # varied. In the recorded run on CIFAR-100, $Q$ stays near 140 columns from the first task to the
 # last, and leaks a quarter or more of every task's energy, even the newest's. It does hold 97.5% of
 # the 200 queries that it was made from. But 200 are too few to show all the ways in which
-# photographs vary, so new queries fall outside.
+# photographs vary, so new queries fall outside. The dial cannot mend that: from $\varepsilon = 0.9$ to
+# 0.995, $Q$ doubles in size, yet still leaks over a quarter, and accuracy moves by less than a point.
 #
 # Is that leak what keeps the keys from being selective? A selective key has a large weight on its
 # own task's images, and a small one on older images. Here are both, for the keys of tasks 2 to 10.
@@ -605,6 +606,10 @@ with display.claim("A tighter basis lowers both weights, and the own one stays b
         assert torch.tensor([row[column] for row in by_basis]).diff().max() < 0
     assert all(1 < row["Own images"] / row["Older images"] < 1.3 for row in by_basis)
     assert by_basis[-1]["Leakage (%)"] < 3
+with display.claim("From ε = 0.9 to 0.995, Q doubles and still leaks, and accuracy hardly moves."):
+    loose, tight = (recorded.results("koppa", "laptop", epsilon=e)[0] for e in (0.9, 0.995))
+    assert round(tight.basis_ranks[-1] / loose.basis_ranks[-1]) == 2 and tight.leakage[0] > 25
+    assert abs(tight.average_accuracy - loose.average_accuracy) < 1
 
 # %% [markdown]
 # It is not. Even a basis that hardly leaks turns *both* weights down. A task is a random group of

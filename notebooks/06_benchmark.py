@@ -529,42 +529,49 @@ display.table(rows, "Recorded: CIFAR-100, laptop profile")
 # than the OVA head, as in the paper's Table 8. And KOPPA gains about four points *without* its
 # projection: a part can do its own job, here to reduce drift, and still cost accuracy.
 #
-# Could another size of pool change the winner? In the paper's Fig. 5, KOPPA leads CODA at
-# every size. Here is that experiment at our scale.
+# Could another size of pool, or another length of prompt, change the winner? In the paper's Fig. 5,
+# KOPPA leads CODA at every size. Here is that experiment at our scale. The default is a pool of 100
+# components of length 8.
 
 # %% jupyter={"source_hidden": true} tags=["figure"]
 # The figure
-sizes = {"20": {"pool_size": 20}, "100 (the default)": {}, "200": {"pool_size": 200}}
+sizes = {"Default": {}} | {f"Pool {n}": {"pool_size": n} for n in (20, 200)}
+sizes |= {f"Length {n}": {"prompt_length": n} for n in (4, 16)}
 by_size = {
     display.name_of(method): [by_seed(method, "laptop", **c)[0] for c in sizes.values()]
     for method in ("koppa", "coda")
 }
 display.bars(
-    list(sizes), by_size, "CODA is above KOPPA at every size of pool.", digits=1,
-    xlabel="Components in the pool", ylabel="Average accuracy (%)",
-    title="Recorded: CIFAR-100, laptop profile, seed 0",
+    list(sizes), by_size, "CODA is above KOPPA at every size of pool and prompt.", digits=1,
+    ylabel="Average accuracy (%)", title="Recorded: CIFAR-100, laptop profile, seed 0",
 )  # fmt: skip
 
 # %% jupyter={"source_hidden": true} tags=["claims"]
 # Tests of what the text says
 with display.claim("Replaying the stored images does worse than the OVA head."):
-    replayed = by_seed("koppa", "laptop", ablation="stored_images", ova=False)[0]
-    assert replayed < min(by_seed("koppa", "laptop").values()) - 2
+    (replayed,) = ablated["Those images replayed to the first head, no OVA"]
+    assert replayed < min(ablated["The whole of KOPPA"]) - 2
 with display.claim("CODA leads by over five points at every size."):
     assert all(b > a + 5 for a, b in zip(by_size["KOPPA"], by_size["CODA"], strict=True))
 with display.claim("Only KOPPA with the small pool moves by more than two points."):
-    moves = {name: [abs(a - row[1]) > 2 for a in row] for name, row in by_size.items()}
-    assert moves == {"KOPPA": [True, False, False], "CODA": [False] * 3}
-with display.claim("The OVA head costs CODA and DualPrompt over three points."):
-    with_ova = [recorded.results(m, "laptop", ova=True)[0] for m in ("coda", "dualprompt")]
+    moved = [
+        (name, size)
+        for name, row in by_size.items()
+        for size, score in zip(sizes, row, strict=True)
+        if abs(score - row[0]) > 2
+    ]
+    assert moved == [("KOPPA", "Pool 20")]
+with display.claim("The OVA head costs each of the three methods over three points."):
+    hosts = ("coda", "dualprompt", "deep-l2p++")
+    with_ova = [recorded.results(m, "laptop", ova=True)[0] for m in hosts]
     assert all(r.average_accuracy < r.readings["head"] - 3 for r in with_ova)
 
 # %% [markdown]
 # Here CODA leads by over five points at every size. Only KOPPA with the small pool moves by more
 # than two points, so the order is no accident of the default size.
 #
-# The paper also puts its OVA head on other prompt methods, and each gains over ten points. Ours
-# costs CODA and DualPrompt over three. [Recorded runs](../book/recorded.md#ablations-of-koppa) sets
+# The paper also puts its OVA head on CODA, DualPrompt and Deep L2P++, and each gains over ten points.
+# Here each loses over three. [Recorded runs](../book/recorded.md#ablations-of-koppa) sets
 # these and the other ablations beside the published figures.
 #
 # ## Other datasets
