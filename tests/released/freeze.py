@@ -94,8 +94,9 @@ def stream(root):
     return everlearn.load_tasks(root, n_tasks=3, profile="quick")
 
 
-def freeze(tasks):
+def freeze(root):
     """Into the working directory, so that the models name their backbone by a relative path."""
+    tasks = stream(root)
     shape = {"img_size": 16, "patch_size": 4, "embed_dim": 8, "depth": 3, "num_heads": 2}
     torch.manual_seed(0)
     vit = timm.create_model("vit_tiny_patch16_224", num_classes=0, **shape)
@@ -117,7 +118,7 @@ def freeze(tasks):
     network.save("branched")
     answers["branched"] = network.predict(probes())
     for task in tasks[:2]:  # a user's model, with a step to undo
-        lesson = {name: [painted(int(name[-1]), i) for i in range(10)] for name in task.classes}
+        lesson = {name: sorted((root / name).iterdir()) for name in task.classes}
         taught = everlearn.learn("taught", lesson, "focus", backbone="local-dir:backbone", **FIXED)
     answers["taught"] = taught.classify(probes())
     Path("answers.json").write_text(json.dumps(answers) + "\n")
@@ -131,4 +132,4 @@ if __name__ == "__main__":
         sys.exit(f"{release} exists, and a frozen release never changes. Give a new version.")
     release.mkdir()
     with tempfile.TemporaryDirectory() as images, contextlib.chdir(release):
-        freeze(stream(Path(images)))
+        freeze(Path(images))
