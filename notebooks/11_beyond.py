@@ -625,6 +625,8 @@ with display.claim("On CIFAR-100, first-task adapters are worth more than covari
 # first task gain far more than FeCAM's covariances do. They alone come within three points of SSIAT,
 # which trains on all ten tasks.
 #
+# ## At the papers' scale
+#
 # Are our rivals as good as their authors' own? A small run cannot say. But a method that trains nothing
 # needs only one pass over the images, so a CPU can run it [at full
 # scale](../book/recorded.md#at-the-papers-scale), where there are figures to hold it against. Each
@@ -632,17 +634,18 @@ with display.claim("On CIFAR-100, first-task adapters are worth more than covari
 
 # %% jupyter={"source_hidden": true} tags=["figure"]
 # The figure
-full_runs, full_scale = recorded.of_plan("frozen", "paper", seed=0), []
-(bilinear,) = recorded.results("fecam-bilinear", "paper", **full_runs[1].variant)
-for result in full_runs:
-    theirs, source = published.FROZEN[result.method]
-    ours = bilinear if result.method == "fecam" else result
-    named = {k: v for k, v in result.variant.items() if k == "adapter_width"}
-    full_scale.append({
-        "Method": display.name_of(result.method, named),
-        "Enlarged": "bilinear" if ours is bilinear else "bicubic",
-        "Recorded": ours.average_accuracy, "Published": theirs, "In": source,
-    })  # fmt: skip
+simplecil, fecam, ranpac = recorded.of_plan("frozen", "paper", seed=0)
+(bilinear,) = recorded.results("fecam-bilinear", "paper", **fecam.variant)
+shown = [
+    ("SimpleCIL", "bicubic", simplecil, published.FROZEN["simplecil"]),
+    ("FeCAM", "bilinear", bilinear, published.FROZEN["fecam"]),
+    ("RanPAC without adapters", "bicubic", ranpac, published.FROZEN["ranpac"]),
+]
+full_scale = [
+    {"Method": name, "Enlarged": how, "Recorded": ours.average_accuracy}
+    | {"Published": theirs, "In": source}
+    for name, how, ours, (theirs, source) in shown
+]
 display.table(full_scale, "Average accuracy (%): all of CIFAR-100, a frozen ViT-B/16, 224 pixels")
 
 # %% jupyter={"source_hidden": true} tags=["claims"]
@@ -665,8 +668,7 @@ with display.claim("Class means are about three points below CODA's figure, and 
 
 # %% jupyter={"source_hidden": true} tags=["figure"]
 # The figure
-full_run = full_runs[0]
-part = full_run.variant | {"train_per_class": 20, "test_per_class": 30}
+part = simplecil.variant | {"train_per_class": 20, "test_per_class": 30}
 (whole,), (cropped,) = (
     recorded.results(method, "paper", **part) for method in ("simplecil", "simplecil-cropped")
 )
@@ -678,49 +680,65 @@ display.table(
 # %% jupyter={"source_hidden": true} tags=["claims"]
 # Tests of what the text says
 with display.claim("The crop costs nearly three points here, which is enough to explain the gap."):
-    gap = full_run.average_accuracy - published.SIMPLECIL_CROPPED
+    gap = simplecil.average_accuracy - published.SIMPLECIL_CROPPED
     assert gap < whole.average_accuracy - cropped.average_accuracy < 3
 with display.claim("With the bicubic filter, FeCAM scores 0.7 lower."):
-    assert round(bilinear.average_accuracy - full_runs[1].average_accuracy, 1) == 0.7
+    assert round(bilinear.average_accuracy - fecam.average_accuracy, 1) == 0.7
 
 # %% [markdown]
 # The crop costs nearly three points here, which is enough to explain the gap. Even the filter counts:
 # with the library's bicubic one, FeCAM scores 0.7 lower at full scale. Before you compare two papers'
 # figures, compare how they prepare their images.
 #
+# ## On other data
+#
 # A method that was designed on one dataset has to be tried on others, with the same settings. Besides
-# the digits we have EMNIST, which holds handwritten letters and digits, and PACS, which mixes
-# photographs with paintings, cartoons and sketches.
+# the digits we have three. EMNIST holds handwritten letters and digits, which we never mirror. PACS
+# mixes photographs with sketches. The groceries are phone photographs of 81 products, many of which look
+# alike ([Klasson et al., 2019](../book/bibliography.md#klasson-2019)).
 
 # %% jupyter={"source_hidden": true} tags=["figure", "slide"]
 # The figure
 elsewhere = {
-    "Digits (quick profile)": ("quick", "digits", {}),
-    "EMNIST subset, 10 tasks": ("laptop", "emnist47", {}),
-    "PACS, 3 tasks, 140 pixels": ("laptop", "pacs7", {"max_image_size": 140}),
+    "Digits": ("quick", "digits", {}),
+    "EMNIST subset": ("laptop", "emnist47", {"flip": False}),
+    "PACS": ("laptop", "pacs7", {"max_image_size": 140}),
+    "Groceries": ("laptop", "grocery", {"max_image_size": 140}),
 }
-others = []
-for name, (profile, data, changes) in elsewhere.items():
-    rival, own = (recorded.results(m, profile, data, **changes) for m in ("ranpac", "carry"))
-    others.append({
-        "Data": name,
-        "Seeds": len(own),
-        "RanPAC": fmean(r.average_accuracy for r in rival),
-        "Carry": fmean(r.average_accuracy for r in own),
-        "The anchor alone": fmean(r.readings["anchor"] for r in own),
-    })  # fmt: skip
-display.table(others, "Recorded: average accuracy (%), laptop profile unless named")
+
+
+def on(name, method, **more):  # a result for each seed
+    profile, data, changes = elsewhere[name]
+    return recorded.results(method, profile, data, **changes, **more)
+
+
+rivals = ["simplecil", "fecam", "inflora", "slca", "ssiat", "ranpac"]
+others = [
+    {"Method": display.name_of(m)} | {name: on(name, m)[0].average_accuracy for name in elsewhere}
+    for m in [*rivals, "carry"]
+]
+others += [
+    {"Method": f"Its {half} alone"}
+    | {name: on(name, "carry")[0].readings[half] for name in elsewhere}
+    for half in ("anchor", "scout")
+]
+display.table(others, "Recorded: average accuracy (%), seed 0")
 
 # %% [markdown]
-# Carry is ahead of RanPAC or level with it on all three. But look at the last column. On EMNIST and
-# PACS **the anchor alone does better**, and on the digits it does as well. The scout earned its place
-# on CIFAR-100, the data that it was designed on, and nowhere else. Even there Carry stays more than two
-# points below JOINT.
+# Carry is ahead of every rival or level with it, on all four. Its harder test is the last two rows. On
+# EMNIST and PACS **the anchor alone does better**, and on the digits it does as well. On the groceries it
+# is the other way round: the scout alone is best, and the anchor holds it back. That is no effect of
+# the mirror. Over three seeds, Carry is four to ten points above its anchor there.
 #
-# So **the simpler method is the one to use**: adapters from the first task, features that then stand
-# still, and a Gaussian for each class. `scout_epochs=0` comes closest to it in the library. Let the scout
-# train only where your own validation images show a gain. For the same reason,
-# [chapter 12](12_your_images.ipynb) gives your photographs to a method whose features stand still.
+# So later training paid on the two streams of many kinds of photograph, and not on the other three.
+# Nothing in the method tells it which kind of stream it is on. Only on CIFAR-100, the data that it was
+# designed on, does Carry beat both its halves, and there it stays more than two points below JOINT.
+#
+# Until you have measured a gain, **the simpler method is the one to use**: adapters from the first task,
+# features that then stand still, and a Gaussian for each class. `scout_epochs=0` comes closest to it in
+# the library, and on EMNIST wins back half of what the scout lost. To measure, run Carry with
+# `evaluate_on="val"` and compare the result's `readings`. [Chapter 12](12_your_images.ipynb) goes another
+# way, and beats Carry on some of these groceries with features that never move.
 #
 # Last, the audit of [chapter 7](07_trust.ipynb): does a prediction depend on the rest of its batch?
 
@@ -746,9 +764,21 @@ with display.claim("Carry is about two points above RanPAC, from the later tasks
     lead = by_task["Carry"] - by_task["RanPAC"]
     assert 1.5 < lead.mean() < 2.5 and lead[5:].mean() > max(0, lead[:5].mean())
     assert lead[:2].max() < 0
-with display.claim("Carry is ahead or level. On two datasets the anchor does better."):
-    assert all(row["Carry"] > row["RanPAC"] - 0.1 for row in others)
-    assert all(row["The anchor alone"] > row["Carry"] + 1 for row in others[1:])
+with display.claim("Carry is ahead of every rival or level, and never of both its halves."):
+    *rest, both, anchor_alone, scout_alone = others
+    assert all(both[name] > row[name] - 0.1 for row in rest for name in elsewhere)
+    assert all(anchor_alone[name] > both[name] + 1 for name in ("EMNIST subset", "PACS"))
+    assert abs(anchor_alone["Digits"] - both["Digits"]) < 1
+with display.claim("On the groceries the scout is best, with any seed, mirrored or not."):
+    shop = on("Groceries", "carry")
+    assert all(r.readings["scout"] > r.average_accuracy for r in shop)
+    shop += on("Groceries", "carry", mirrored_anchor=False)
+    gains = [round(r.average_accuracy - r.readings["anchor"]) for r in shop]
+    assert (len(gains), min(gains), max(gains[:3])) == (4, 4, 10)
+with display.claim("On EMNIST, scout_epochs=0 wins back half of what the scout lost."):
+    (resting,) = on("EMNIST subset", "carry", scout_epochs=0)
+    harm = anchor_alone["EMNIST subset"] - both["EMNIST subset"]
+    assert 0.4 < (resting.average_accuracy - both["EMNIST subset"]) / harm < 0.6
 with display.claim("Carry stays more than two points below JOINT."):
     assert mean_of("joint", "laptop") > mean_of("carry", "laptop") + 2
 with display.claim("Carry's predictions do not depend on the batch."):
@@ -793,8 +823,8 @@ with display.claim("Carry keeps about 70 MB and KOPPA 2, and Carry trains faster
 #   of date.
 # - When the features move, the summary goes stale, even if the classes are as easy to tell apart.
 # - The new task's images show the movement, and an affine map carries the old classes along.
-# - Carried statistics are approximate. Beside an exact view they paid on CIFAR-100, and not elsewhere,
-#   so start with features that stand still.
+# - Carried statistics are approximate. They paid on two streams of five, so start with features that
+#   stand still, and let validation images decide.
 # - Build a method as a ladder, so that every step has to show what it adds.
 #
 # ## Further reading
