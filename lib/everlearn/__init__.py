@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from everlearn.taught.shipping import export, pack
     from everlearn.taught.upkeep import info, remove, rename, undo
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "EverlearnError",
     "Learner",
