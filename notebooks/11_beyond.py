@@ -695,7 +695,7 @@ with display.claim("With the bicubic filter, FeCAM scores 0.7 lower."):
 # A method that was designed on one dataset has to be tried on others, with the same settings. Besides
 # the digits we have three. EMNIST holds handwritten letters and digits, which we never mirror. PACS
 # mixes photographs with sketches. The groceries are phone photographs of 81 products, many of which look
-# alike ([Klasson et al., 2019](../book/bibliography.md#klasson-2019)).
+# alike ([Klasson et al., 2019](../book/bibliography.md#klasson-2019)). PACS and the groceries are seen at 140 pixels.
 
 # %% jupyter={"source_hidden": true} tags=["figure", "slide"]
 # The figure
@@ -722,7 +722,7 @@ others += [
     | {name: on(name, "carry")[0].readings[half] for name in elsewhere}
     for half in ("anchor", "scout")
 ]
-display.table(others, "Recorded: average accuracy (%), seed 0")
+display.table(others, "Recorded: average accuracy (%), seed 0. Digits: quick. Others: laptop.")
 
 # %% [markdown]
 # Carry is ahead of every rival or level with it, on all four. Its harder test is the last two rows. On
@@ -730,8 +730,8 @@ display.table(others, "Recorded: average accuracy (%), seed 0")
 # is the other way round: the scout alone is best, and the anchor holds it back. That is no effect of
 # the mirror. Over three seeds, Carry is four to ten points above its anchor there.
 #
-# So later training paid on the two streams of many kinds of photograph, and not on the other three.
-# Nothing in the method tells it which kind of stream it is on. Only on CIFAR-100, the data that it was
+# So later training paid on CIFAR-100 and the groceries, and not on the other three.
+# Nothing in the method tells it which case it is in. Only on CIFAR-100, the data that it was
 # designed on, does Carry beat both its halves, and there it stays more than two points below JOINT.
 #
 # Until you have measured a gain, **the simpler method is the one to use**: adapters from the first task,
