@@ -128,6 +128,7 @@ def test_the_survey_finds_each_kind_of_fault(page, site, built):
         <div class="everlearn-controls"><img src="../_static/story.png" alt="x" width="740">
         <input data-values="[]"><p class="everlearn-note"></p></div>"""
     page.eval_on_selector("article", "(article, more) => article.innerHTML += more", spoilt)
+    page.wait_for_function("[...document.images].every(image => image.complete)")
     kinds = ", ".join(fault.split(":")[0] for fault in faults(page, site, built))
     assert kinds == (
         "missing image, raw, raw, raw, broken link, too wide, broken word, wraps, cut, small text"
