@@ -765,16 +765,17 @@ with display.claim("Carry is about two points above RanPAC, from the later tasks
     assert 1.5 < lead.mean() < 2.5 and lead[5:].mean() > max(0, lead[:5].mean())
     assert lead[:2].max() < 0
 with display.claim("Carry is ahead of every rival or level, and never of both its halves."):
-    *rest, both, anchor_alone, scout_alone = others
+    *rest, both, anchor_alone, _ = others
     assert all(both[name] > row[name] - 0.1 for row in rest for name in elsewhere)
     assert all(anchor_alone[name] > both[name] + 1 for name in ("EMNIST subset", "PACS"))
     assert abs(anchor_alone["Digits"] - both["Digits"]) < 1
 with display.claim("On the groceries the scout is best, with any seed, mirrored or not."):
     shop = on("Groceries", "carry")
-    assert all(r.readings["scout"] > r.average_accuracy for r in shop)
-    shop += on("Groceries", "carry", mirrored_anchor=False)
+    (no_mirror,) = on("Groceries", "carry", mirrored_anchor=False)
+    assert all(r.readings["scout"] > r.average_accuracy for r in [*shop, no_mirror])
     gains = [round(r.average_accuracy - r.readings["anchor"]) for r in shop]
-    assert (len(gains), min(gains), max(gains[:3])) == (4, 4, 10)
+    assert (len(gains), min(gains), max(gains)) == (3, 4, 10)
+    assert no_mirror.average_accuracy >= no_mirror.readings["anchor"] + 4
 with display.claim("On EMNIST, scout_epochs=0 wins back half of what the scout lost."):
     (resting,) = on("EMNIST subset", "carry", scout_epochs=0)
     harm = anchor_alone["EMNIST subset"] - both["EMNIST subset"]
