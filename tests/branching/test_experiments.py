@@ -10,14 +10,16 @@ from timm.models import save_for_hf
 
 from everlearn import load_branched
 from everlearn.cli.commands import main
-from everlearn.experiments.layers import curves, measure, studies
+from everlearn.experiments.layers import curves
 from everlearn.experiments.layers.comparison import StrategyScores
-from everlearn.experiments.layers.measure import pooled
+from everlearn.experiments.layers.measure import Trials, pooled
 from everlearn.experiments.layers.results import Curve, RuleScores, SearchResult
 from everlearn.experiments.layers.rules import outcome
 from everlearn.experiments.layers.search import SearchError
 from everlearn.experiments.layers.studies import BranchStudy, run_search
+from everlearn.learners.branched import trunks
 from everlearn.learners.branched.model import BranchedNetwork
+from everlearn.learners.branched.trunks import Relay
 
 SMALL = {
     "network": "test_resnet",
@@ -31,13 +33,8 @@ SMALL = {
 @pytest.fixture
 def trained(monkeypatch):
     """The n of every branch that is trained."""
-    calls = []
-
-    def noted(network, tasks, n):
-        return (measure.run_trial(network, tasks, n), calls.append(n))[0]
-
-    for module in (studies, curves):
-        monkeypatch.setattr(module, "run_trial", noted)
+    calls, run = [], Trials.run
+    monkeypatch.setattr(Trials, "run", lambda self, n: (run(self, n), calls.append(n))[0])
     return calls
 
 
@@ -100,7 +97,9 @@ def test_a_stopped_search_resumes_and_ends_the_same(
     with monkeypatch.context() as patch:
         real = BranchedNetwork.train_branch
         patch.setattr(
-            BranchedNetwork, "train_branch", lambda *a: real(*a) if len(trained) < 3 else 1 / 0
+            BranchedNetwork,
+            "train_branch",
+            lambda *a, **k: real(*a, **k) if len(trained) < 3 else 1 / 0,
         )
         with pytest.raises(SearchError, match=r"ZeroDivisionError.*\(3\) are kept"):
             search()
@@ -120,6 +119,22 @@ def test_a_curve_covers_every_cut_once(folder, trained, tmp_path):
     assert {score.curve for score in StrategyScores.load(tmp_path).scores} == {first.name}
 
 
+@pytest.mark.parametrize("room", [0, 2**16, 2**31])
+@pytest.mark.parametrize("changes", [{}, {"precision": "bfloat16"}, {"cache_trunk": True}])
+def test_a_relay_changes_no_weight_and_no_score(folder, monkeypatch, snapshot, room, changes):
+    monkeypatch.setattr(trunks, "MOST_BYTES", room)
+    study = BranchStudy(folder, (4, 2), **SMALL | changes)
+    network, times = study.base(), {"train_seconds", "predict_milliseconds"}
+    relay = Relay(network.graph)
+    alone, relayed = Trials(network, study.tasks), Trials(network, study.tasks, relay)
+    for n in (0, 2, 3, 7, network.graph.n_layers):
+        (trial, branch), (same, twin) = alone.run(n), relayed.run(n)
+        assert trial.model_dump(exclude=times) == same.model_dump(exclude=times)
+        assert snapshot(branch) == snapshot(twin)
+        assert sum(t.nbytes for kept in relay.kept.values() for t in kept[1]) <= room
+    assert (relay.spared > 0) == (room > 0)
+
+
 def test_a_curve_goes_on_elsewhere_and_never_mixes_bases_unasked(
     folder, flags, trained, tmp_path, monkeypatch, capsys
 ):
@@ -129,13 +144,13 @@ def test_a_curve_goes_on_elsewhere_and_never_mixes_bases_unasked(
 
     real = BranchedNetwork.train_branch
 
-    def stopped(*arguments):
+    def stopped(*arguments, **options):
         if len(trained) == 3:
             raise KeyboardInterrupt
-        return real(*arguments)
+        return real(*arguments, **options)
 
-    def rounded_otherwise(*arguments):
-        (part := real(*arguments)).head.weight.mul_(1.0001)
+    def rounded_otherwise(*arguments, **options):
+        (part := real(*arguments, **options)).head.weight.mul_(1.0001)
         return part
 
     monkeypatch.setenv("EVERLEARN_HOME", str(tmp_path / "first machine"))

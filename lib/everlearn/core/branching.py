@@ -81,10 +81,10 @@ class CutGraph:
         after = set(self.nodes[self.starts[n] :])
         return [node for node in self.nodes[: self.starts[n]] if after & node.users.keys()]
 
-    def trunk(self, n: int) -> fx.GraphModule:
-        """Images to what crosses cut n. It holds the network's own layers, not copies."""
-        handed_over = self.across(n)
-        return self._module([], self.nodes[: self.starts[n]], handed_over)
+    def trunk(self, n: int, since: int = 0) -> fx.GraphModule:
+        """Images, or what crosses cut `since`, to what crosses cut n. Its layers are no copies."""
+        given, handed_over = self.across(since), self.across(n)
+        return self._module(given, self.nodes[self.starts[since] : self.starts[n]], handed_over)
 
     def tail(self, n: int) -> fx.GraphModule:
         """What crosses cut n to logits. It holds copies, to be trained as a branch."""

@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 
 from everlearn.experiments.layers.journal import Journal
-from everlearn.experiments.layers.measure import run_trial
+from everlearn.experiments.layers.measure import Trials
 from everlearn.experiments.layers.results import Curve
 from everlearn.experiments.layers.studies import BranchStudy
 from everlearn.learners.branched.model import load_branched
+from everlearn.learners.branched.trunks import Relay
 from everlearn.support.errors import EverlearnError
 from everlearn.support.model_files import MANIFEST
 from everlearn.support.progress import progress
@@ -44,11 +45,12 @@ def run_curve(study: BranchStudy, out: Path, another_base: bool = False) -> Curv
             shutil.rmtree(place / "base", ignore_errors=True)
             network.save(place / "base")
         stored = Journal(folder / "trials.json", n_layers)
+        trials = Trials(network, study.tasks, Relay(network.graph))
         if done := len(kept | stored):
             print(f"Resuming with {done} of the {n_layers + 1} cuts trained.", file=sys.stderr)
         for n in progress([n for n in range(n_layers + 1) if n not in kept], "curve", "cut"):
             if n not in stored:
-                trial = run_trial(network, study.tasks, n)[0].model_dump()
+                trial = trials.run(n)[0].model_dump()
                 stored.add(n, trial | {"base_weights": weights, "machine": machine})
             kept.add(n, stored[n])
         curve = Curve(**record, trials=[kept[n] for n in sorted(kept)])

@@ -3,6 +3,7 @@
 import time
 import timeit
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate
 
 import torch
@@ -13,6 +14,7 @@ from everlearn.data.images import Images
 from everlearn.data.tasks import Task
 from everlearn.experiments.layers.results import Trial
 from everlearn.learners.branched.model import BranchedNetwork, Part, decision_rule
+from everlearn.learners.branched.trunks import Relay
 
 TIMED_BATCH, TIMED_REPEATS = 64, 2
 
@@ -27,31 +29,53 @@ def count_parameters(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
 
 
-def score(network: BranchedNetwork, images: Images, *extra: Part) -> tuple[Tensor, dict]:
-    """The logits, and the accuracy under Eq. 2, with our offsets, and by the network's own rule."""
-    read, parts = network.read(images, *extra), [*network.parts, *extra]
-    rules = ("joint", "calibrated", network.settings.rule)
-    return read[0], {r: accuracy(decision_rule(parts, r)(*read), images.labels) for r in rules}
+def score(network: BranchedNetwork, images: Images) -> dict[str, float]:
+    """The accuracy under Eq. 2, with our offsets, and by the network's own rule."""
+    return _by_rule(network.parts, network.settings.rule, network.read(images), images.labels)
 
 
-def run_trial(network: BranchedNetwork, tasks: Sequence[Task], n: int) -> tuple[Trial, Part]:
-    """Train a branch for the last of `tasks`, on a network that knows the others."""
-    start = time.perf_counter()
-    branch = network.train_branch(tasks[-1], n)
-    seconds = time.perf_counter() - start
-    logits, by_rule = score(network, pooled(tasks, "val"), branch)
-    rows = logits.split([len(task.val) for task in tasks])
-    predict, size = network.probabilities_function(branch), network.settings.image_size
-    pixels = torch.zeros(TIMED_BATCH, 3, size, size, device=network.device)
-    with torch.no_grad():
-        times = timeit.repeat(lambda: predict(pixels).cpu(), number=1, repeat=TIMED_REPEATS)
-    return Trial(
-        n=n,
-        base=accuracy(rows[0][:, : len(tasks[0].classes)], tasks[0].val.labels),
-        branch=accuracy(rows[-1][:, len(network.classes) :], tasks[-1].val.labels),
-        **by_rule,
-        saved_parameters=count_parameters(network.graph.trunk(n)),
-        branch_parameters=count_parameters(branch),
-        train_seconds=round(seconds, 3),
-        predict_milliseconds=round(1000 * min(times) / TIMED_BATCH, 4),
-    ), branch
+class Trials:
+    """Branches for the last of `tasks`, on a network that knows the others."""
+
+    def __init__(
+        self, network: BranchedNetwork, tasks: Sequence[Task], relay: Relay | None = None
+    ) -> None:
+        self.network, self.tasks, self.relay = network, tasks, relay
+        self.val = pooled(tasks, "val")
+
+    @cached_property
+    def known(self) -> tuple[Tensor, Tensor]:
+        """What the network makes of the validation images. No new branch changes that."""
+        return self.network.read(self.val)
+
+    def run(self, n: int) -> tuple[Trial, Part]:
+        network, tasks, s = self.network, self.tasks, self.network.settings
+        start = self._clock()
+        branch = network.train_branch(tasks[-1], n, relay=self.relay)
+        seconds = self._clock() - start
+        (old, features), new = self.known, network.branch_logits(branch, self.val)
+        read = torch.cat([old, new], dim=1), features
+        first, last = tasks[0].val.labels, tasks[-1].val.labels
+        predict = network.probabilities_function(branch)
+        pixels = torch.zeros(TIMED_BATCH, 3, s.image_size, s.image_size, device=network.device)
+        with torch.no_grad():
+            times = timeit.repeat(lambda: predict(pixels).cpu(), number=1, repeat=TIMED_REPEATS)
+        return Trial(
+            n=n,
+            base=accuracy(old[: len(first), : len(tasks[0].classes)], first),
+            branch=accuracy(new[-len(last) :], last),
+            **_by_rule([*network.parts, branch], s.rule, read, self.val.labels),
+            saved_parameters=count_parameters(network.graph.trunk(n)),
+            branch_parameters=count_parameters(branch),
+            train_seconds=round(seconds, 3),
+            predict_milliseconds=round(1000 * min(times) / TIMED_BATCH, 4),
+        ), branch
+
+    def _clock(self) -> float:
+        """A branch is charged for the layers that the relay spares it, as if it trained alone."""
+        return time.perf_counter() + (self.relay.spared if self.relay else 0)
+
+
+def _by_rule(parts: Sequence[Part], own: str, read: Sequence[Tensor], labels: Tensor) -> dict:
+    rules = ("joint", "calibrated", own)
+    return {rule: accuracy(decision_rule(parts, rule)(*read), labels) for rule in rules}

@@ -31,7 +31,7 @@ class Trial(BaseModel):
     branch_parameters: int
     """Weights that it does hold."""
     train_seconds: float
-    """Wall-clock time to train the branch."""
+    """Wall-clock time to train the branch. Shared layers count also where a curve reuses them."""
     predict_milliseconds: float
     """For one image in a batch of 64, through the base and all branches."""
     base_weights: str | None = None

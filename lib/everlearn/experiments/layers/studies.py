@@ -19,7 +19,7 @@ from everlearn.data.tasks import (
     say_what_is_left_out,
 )
 from everlearn.experiments.layers.journal import Journal
-from everlearn.experiments.layers.measure import pooled, run_trial, score
+from everlearn.experiments.layers.measure import Trials, pooled, score
 from everlearn.experiments.layers.results import BranchSearch, SearchResult
 from everlearn.experiments.layers.search import search_shared_layers
 from everlearn.experiments.profiles import active_profile, make_branch_settings
@@ -165,7 +165,7 @@ def run_search(
         strategy=strategy,
         threshold=threshold,
         searches=searches,
-        test_accuracy=score(network, pooled(study.tasks, "test"))[1],
+        test_accuracy=score(network, pooled(study.tasks, "test")),
     ), network
 
 
@@ -188,11 +188,11 @@ def _search_task(
 ) -> BranchSearch:
     """Only the leading model is kept on disk, so the answer needs no second training."""
     s, n_layers = network.settings, network.graph.n_layers
-    log = Journal(folder / "trials.json", n_layers)
+    log, trials = Journal(folder / "trials.json", n_layers), Trials(network, tasks)
     history = [(n, trial[s.rule]) for n, trial in log.items()]
 
     def accuracy_of(n: int) -> float:
-        trial, branch = run_trial(network, tasks, n)
+        trial, branch = trials.run(n)
         history.append((n, getattr(trial, s.rule)))
         problem = Problem(n_layers, options["threshold"], len(history), s.seed, tuple(history))
         if (leader := getattr(problem, options["answer"])) == n:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from everlearn.learners.branched import routing
 from everlearn.learners.branched.calibration import NOTED, best_offset, note
 from everlearn.learners.branched.networks import layout_for, load_cnn
 from everlearn.learners.branched.routing import ROUTINGS, Statistics
-from everlearn.learners.branched.trunks import cached, chunked, cpu_chunk
+from everlearn.learners.branched.trunks import Relay, cached, chunked, cpu_chunk
 from everlearn.learners.parts.fitting import fit_images
 from everlearn.support.errors import EverlearnError, brief, enough_memory, users_mistake
 from everlearn.support.hardware import autocast, default_device, pick_device, pick_dtype
@@ -125,7 +126,9 @@ class BranchedNetwork(nn.Module):
             raise EverlearnError(f"The network already knows {known[0]!r}. Leave that class out.")
 
     @enough_memory()
-    def train_branch(self, task: Task, n: int, rescale: bool = False) -> Part:
+    def train_branch(
+        self, task: Task, n: int, rescale: bool = False, relay: Relay | None = None
+    ) -> Part:
         """Clone what follows cut n and train the clone on `task`. The network stays as it is.
 
         `rescale` scales its head, until its mean top logit on its own images is the base's.
@@ -142,6 +145,8 @@ class BranchedNetwork(nn.Module):
         self.view = task.train.fit_view(self.view)
         with seeded_globally(random, self.device):  # dropout draws from the global generator
             part = Part(self.graph, n, task.classes)
+            if relay and self.device.type == "cpu":
+                part.shared = partial(relay.across, n)  # type: ignore[method-assign]
             part.fit(lambda branch: self._train(branch, task.train.seen_as(self.view), random))
         few = task.train.sample(NOTED, random)
         if rescale:

@@ -1,10 +1,14 @@
 """Faster ways to get what crosses a cut. The trunk is frozen, so no image affects another."""
 
+import hashlib
+import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
 
+from everlearn.core.branching import CutGraph
 from everlearn.data.images import Images
 
 MOST_BYTES, CHUNK = 2**31, 128
@@ -39,6 +43,31 @@ def cached(trunk: Trunk, images: Images, size: int, device: torch.device) -> Tru
         return compute
     stores = _joined(map(compute, torch.arange(len(images)).split(CHUNK)))
     return lambda numbers: [store[numbers] for store in stores]
+
+
+class Relay:
+    """For branches that meet the same batches at ever later cuts, as those of a curve do.
+
+    It keeps what crossed the last cut, up to `MOST_BYTES`, and runs only the layers since then.
+    """
+
+    def __init__(self, graph: CutGraph) -> None:
+        self.layers, self.room = cache(graph.trunk), MOST_BYTES
+        self.kept: dict[bytes, tuple[int, Sequence[Tensor], float, int]] = {}
+        self.spared = 0.0  # the seconds that the layers which were not run again had taken
+
+    @torch.no_grad()
+    def across(self, n: int, images: Tensor) -> Sequence[Tensor]:
+        key = hashlib.sha256(images.numpy().tobytes()).digest()
+        since, given, seconds, size = self.kept.get(key, (0, [images], 0.0, 0))
+        start = time.perf_counter()
+        values = self.layers(n, since).eval()(*given)
+        self.spared += seconds
+        growth = sum(getattr(value, "nbytes", 0) for value in values) - size
+        if growth <= self.room:
+            self.kept[key] = n, values, seconds + time.perf_counter() - start, size + growth
+            self.room -= growth
+        return values
 
 
 def _joined(chunks: Iterable[Sequence[Tensor]]) -> list[Tensor]:
