@@ -374,8 +374,8 @@ with display.claim("Joining loses accuracy, and most errors go to the wrong head
 #
 # How does the combined accuracy depend on the cut? To find out, train a branch at **every** $n$.
 # Here is that curve for ResNet-50, whose base knows 70 classes of CIFAR-100 and whose branch learns
-# the other 30. These are **short trainings**: one epoch for a branch, on part of the images, at a
-# low resolution. So the curve lies at about half the paper's 70%. Read its shape, and not its height.
+# the other 30. Both learn from all their training images, and 5,000 others are set aside to score
+# them. With nothing shared, the accuracy is level with the paper's.
 
 # %% jupyter={"source_hidden": true} tags=["figure", "slide"]
 # The figure
@@ -384,10 +384,15 @@ resnet50 = curves["resnet50, cifar100 70/30, seed 0"]
 display.curve_accuracy(resnet50)
 
 # %% [markdown]
-# Sharing the first half of the network costs about a point at most. The steep falls come late,
-# where the features have specialised. The base's accuracy is a straight line, because the base never
-# changes. The curve is rough, since each point is a training of its own, and it even recovers from
-# a dip. Chapters 15 and 16 look for the last $n$ above the dashed line without training them all.
+# Sharing 45 of the 53 layers costs nothing that we can measure. The whole fall lies in the last
+# eight, where the features have specialised. The base's accuracy is a straight line, because the base
+# never changes. Each point is a training of its own, so on the level stretch neighbours differ by
+# about a fifth of a point. Chapters 15 and 16 look for the last $n$ above the dashed line without
+# training them all.
+#
+# The lower panel holds a surprise. Over the last five cuts the branch is as good as ever on its own
+# classes, while the combined accuracy loses almost five points. What fails there is the joining. With
+# an offset on the branch's logits (the library's `rule="calibrated"`), that fall is gone.
 #
 # ## What a cut saves
 #
@@ -405,15 +410,15 @@ display.origins(curves.values())
 
 # %% jupyter={"source_hidden": true} tags=["claims"]
 # Tests of what the text says
-with display.claim("The curve falls, mostly late, and not steadily."):
-    a = resnet50.column("joint")
-    assert a != sorted(a, reverse=True) and len(set(resnet50.column("base"))) == 1
-    assert a[-1] < a[0] and a[0] - min(a[:27]) < 1.25 < (a[0] - min(a)) / 2
-    assert a[37] < a[0] - 2 < a[47]
-with display.claim("The trainings are short, and reach about half the paper's 70%."):
-    for s in (curve.settings for curve in curves.values()):
-        assert s["epochs"] == 1 and s["train_per_class"] < 450 and s["image_size"] <= 48
-    assert 30 < a[0] < 40
+with display.claim("The curve starts at the paper's accuracy, and only the last cuts lose."):
+    a, s = torch.tensor(resnet50.column("joint")), resnet50.settings
+    assert s["train_per_class"] is None and 0 < a[0] - published.SEARCHES[0][1] < 1
+    assert a[0] - a[:46].min() < 0.3 and a[0] - a[-1] > 5
+    assert 0.15 < a[:46].diff().abs().mean() < 0.25
+    assert len(set(resnet50.column("base"))) == 1
+with display.claim("The last fall is one of joining, and an offset takes it away."):
+    alone, offset = (resnet50.column(name)[48:] for name in ("branch", "calibrated"))
+    assert max(alone) - min(alone) < 0.6 and 4.5 < a[48] - a[-1] < 5 and min(offset) > a[0]
 with display.claim("A large n is much cheaper to train."):
     assert resnet50.trials[-1].train_seconds < resnet50.trials[0].train_seconds / 2
 
@@ -438,7 +443,11 @@ at_zero = [
     {"Experiment": name, "Task oracle": share * a + (1 - share) * b, "Combined": both}
     for name, (share, a, b, both) in starts.items()
 ]
-display.table(at_zero, "Accuracy (%) at n = 0. Recorded: short trainings, validation images.")
+display.table(
+    at_zero,
+    "Accuracy (%) at n = 0. Recorded: on validation images.",
+    note="The last two rows are of short trainings, on part of the images.",
+)
 
 # %% [markdown]
 # Part of that loss is unavoidable, since choosing among more classes is harder. The rest is the

@@ -30,9 +30,8 @@
 # - find two faults in the objective that the paper gives to that search.
 #
 # It takes about thirty minutes to read and half a minute to run. No network is trained here: we
-# look accuracies up in a recorded curve of [chapter 13](13_clone_and_branch.ipynb), and pretend
-# that each look is dear. That curve comes from **short trainings** on small images, so it is far
-# lower than the paper's, and rough.
+# look accuracies up in the recorded curve of [chapter 13](13_clone_and_branch.ipynb), and pretend
+# that each look is dear.
 
 # %%
 import numpy as np
@@ -64,7 +63,7 @@ display.start()
 # width one. We keep its equation numbers, so some come out of order.
 
 # %%
-curve = recorded.curves()["resnet50, cifar100 60/40, seed 0"]
+curve = recorded.curves()["resnet50, cifar100 70/30, seed 0"]
 accuracy = np.array(curve.column("joint"))
 cuts = np.arange(len(accuracy))
 
@@ -77,10 +76,10 @@ x = np.linspace(0, cuts[-1], 1000)
 display.lines(
     x,
     {"loss": loss[x.round().astype(int)]},
-    "A rough step function that dips to zero between 42 and 47.",
+    "A rough plateau, with a narrow valley at n = 50 and a wall behind it.",
     xlabel="Shared convolutions n",
     ylabel="Distance to target (points)",
-    title=f"Recorded, short trainings: {curve.name}",
+    title=f"Recorded: {curve.name}",
 )
 
 # %% [markdown]
@@ -104,9 +103,9 @@ print(f"{np.isclose(loss[ends], loss.min()).sum()} of them reach the lowest loss
 
 # %% jupyter={"source_hidden": true} tags=["claims"]
 # Tests of what the text says
-with display.claim("Most walks get stuck, and the loss is zero between 42 and 47."):
+with display.claim("Most walks get stuck, and the valley is narrow and lowest at 50."):
     assert np.isclose(loss[ends], loss.min()).mean() < 0.5
-    assert list(cuts[np.isclose(loss, 0)]) == [42, 44, 47]
+    assert loss.argmin() == 50 and list(cuts[loss < 1]) == [49, 50, 51]
 
 # %% [markdown]
 # Most walks stop in the first dip that the noise has made. Trying everything works, and costs the
@@ -232,9 +231,9 @@ def posterior(seen, length):
     return mean, np.sqrt(1 + noise - (w * c).sum(axis=0))  # Eq. 6
 
 
-start = [0, 12, 26]
+start = [0, 20, 40]
 mean, std = posterior(start, length=10)
-for n in (12, 19, 45):
+for n in (20, 25, 53):
     print(f"n = {n}: {mean[n]:.2f} ± {std[n]:.2f} (the truth is {loss[n]:.2f})")
 
 # %% [markdown]
@@ -245,7 +244,7 @@ for n in (12, 19, 45):
 # keep those that pass through what we saw. With two trained cuts we can afford to do just that.
 
 # %%
-seen, asked = [12, 26], 19
+seen, asked = [20, 40], 25
 points = [*seen, asked]
 prior = multivariate_normal([prior_mean] * 3, matern(points, points, 10) + noise * np.eye(3))
 drawn = prior.rvs(2_000_000, random_state=0)  # [draws, 3]
@@ -362,7 +361,7 @@ print(f"Mean, deviation, PI and EI differ by {np.abs(differences).max():.0e} at 
 # %% jupyter={"source_hidden": true} tags=["claims"]
 # Tests of what the text says
 with display.claim("The doubt is least at a trained cut, and the prior's far away."):
-    assert std[12] < 0.35 < std[19] < 0.95 < std[45]
+    assert std[20] < 0.35 < std[25] < 0.9 < std[53]
 with display.claim("With more doubt PI falls and EI rises."):
     sure, unsure = (acquisitions(2.9, sigma, 3, margin=0) for sigma in (0.25, 1.2))
     assert unsure["pi"] < sure["pi"] and unsure["ei"] > sure["ei"]
@@ -375,7 +374,7 @@ with display.claim("The formulas agree with sampling, and with GPyOpt."):
 # ## The search
 #
 # What remains is to repeat. We never train a cut twice: with the same seed it would return the
-# same number.
+# same number. The valley is only a few layers wide, so we take a short length scale, 3.
 
 # %% tags=["slide"]
 def believe(seen, length, rule="ei", margin=0.01):
@@ -383,7 +382,7 @@ def believe(seen, length, rule="ei", margin=0.01):
     return mean, std, acquisitions(mean, std, mean[seen].min(), margin)[rule]
 
 
-def search(trainings, length=10, rule="ei", margin=0.01):
+def search(trainings, length=3, rule="ei", margin=0.01):
     seen = list(start)
     while len(seen) < trainings:
         *_, score = believe(seen, length, rule, margin)
@@ -392,12 +391,12 @@ def search(trainings, length=10, rule="ei", margin=0.01):
     return seen
 
 
-search(10)
+search(15)
 
 # %% [markdown]
-# Step through the trainings. The three starting cuts are all far from the answer. Watch the
-# search first explore the far end, then try the wide gap that is left, and then stay where the
-# loss turned out low.
+# Step through the trainings. The three starting cuts all lie on the plateau. Watch the search
+# explore, first the far end and then one gap after another. Its twelfth training falls on the
+# valley's slope, and from then on it stays there. It finds the minimum with 15 trainings of 54.
 
 # %% jupyter={"source_hidden": true} tags=["figure", "slide"]
 # The figure
@@ -415,7 +414,7 @@ def show(seen, length):
     )
 
 
-display.slider(lambda trainings: show(search(trainings), 10), trainings=range(3, 11))
+display.slider(lambda trainings: show(search(trainings), 3), trainings=range(3, 16))
 
 # %% [markdown]
 # All of this rests on the length scale. Hold six trainings fixed, and drag it.
@@ -425,25 +424,27 @@ display.slider(lambda trainings: show(search(trainings), 10), trainings=range(3,
 six = search(6)
 display.slider(
     lambda length_scale: show(six, length_scale),
-    length_scale=[1, 2, 5, 10, 20, 40, 80],
-    start=10,
+    length_scale=[1, 3, 5, 10, 20, 40, 80],
+    start=3,
 )
 
 # %% jupyter={"source_hidden": true} tags=["claims"]
 # Tests of what the text says
 with display.claim("The search starts far away, explores, and reaches the minimum."):
-    path = search(10)
-    assert loss[start].min() > 1.5 and path[3] == 53 and 26 < path[4] < 53
-    assert all(37 <= n <= 47 for n in path[4:]) and np.isclose(loss[path].min(), 0)
+    path = search(15)
+    assert loss[path[:11]].min() > 1.5 and path[3] == 53
+    assert all(47 <= n <= 50 for n in path[11:]) and path[-1] == loss.argmin()
 with display.claim("A short length scale learns little. A long one is sure and wrong."):
     assert np.median(posterior(six, 1)[1]) > 0.95
+    assert 50 not in search(30, length=10)
     far_mean, far_std = posterior(six, 80)
     assert (np.abs(loss - far_mean) > 2 * far_std).mean() > 0.3
 
 # %% [markdown]
 # With a short length scale, a training says nothing about cuts a few layers away, and the band
 # stays wide nearly everywhere. With a long one, the model is sure of itself and wrong: the truth
-# leaves the band.
+# leaves the band. Even at 10 the wall at $n = 53$ hides the valley before it, and thirty trainings
+# do not find the minimum.
 #
 # GPyOpt therefore fits the kernel and the noise at every step, choosing the values under which
 # the losses seen are likeliest (exercise 2). A handful of points cannot pin those down, so our
@@ -453,24 +454,25 @@ with display.claim("A short length scale learns little. A long one is sure and w
 # ## The library's search
 #
 # `search_cut` runs the loop on any function from $n$ to accuracy. It starts from
-# $n = 0$ and two random cuts, and counts all three as trainings. With our seed, none of them is
-# near the answer. The paper follows a search with two more plots: the distance between
-# consecutive cuts, and the best loss so far.
+# $n = 0$ and two random cuts, and counts all three as trainings. We run it with two seeds. The
+# paper follows a search with two more plots: the distance between consecutive cuts, and the best
+# loss so far.
 
 # %%
 last, searches = len(accuracy) - 1, {}
-for rule in ("ei", "pi"):
-    found = search_cut(lambda n: accuracy[n], last, threshold, rule, budget=12, seed=1)
-    searches[rule.upper()] = Problem(last, threshold, 12, 1, tuple(found.history))
+for seed in (0, 1):
+    found = search_cut(lambda n: accuracy[n], last, threshold, "ei", budget=12, seed=seed)
+    searches[f"seed {seed}"] = Problem(last, threshold, 12, seed, tuple(found.history))
+    print(f"Seed {seed} trains", *(n for n, _ in found.history))
 
 display.search_plots(searches)
 
 # %% [markdown]
 # A long jump on the left is exploration, and a run of short ones is exploitation. The line on the
-# right can only fall. Both searches have gone flat there, which looks like convergence. But we know
-# that the loss reaches zero: they are stuck. Their first trainings all gave about the same loss, so
-# the fitted model takes the curve for nearly level, and combs one shallow dip. Ours escaped because
-# we gave it a wide prior. A real search cannot tell finished from stuck.
+# right can only fall. Seed 0 happens to start at the valley's edge, and has the minimum after six
+# trainings, which is about what the paper reports. Both lines end flat, which looks like convergence,
+# but seed 1 is stuck. Its first trainings all gave about the same loss, so the fitted model takes
+# the curve for nearly level, and combs the plateau. A real search cannot tell finished from stuck.
 #
 # ## EI, PI or chance?
 #
@@ -481,7 +483,8 @@ display.search_plots(searches)
 
 # %% jupyter={"source_hidden": true} tags=["figure"]
 # The figure
-played = [s for s in recorded.strategy_scores().scores if s.version == "recorded"]
+scored = recorded.strategy_scores().scores
+played = [s for s in scored if (s.curve, s.version) == (curve.name, "recorded")]
 rows = [
     {
         "Strategy": name,
@@ -490,7 +493,7 @@ rows = [
     }
     for name in ("ei", "pi", "random")
 ]
-display.table(rows, "Recorded: 7 trainings, T = 1 to 3, 20 seeds, six curves of short trainings")
+display.table(rows, "Recorded: 7 trainings, T = 1 to 3, 20 seeds, on this chapter's curve")
 
 # %% [markdown]
 # EI beats PI on both measures, which agrees with the paper's choice. It also lands within a layer
@@ -527,10 +530,9 @@ with display.claim("EI beats PI, is near more often than chance, and further sho
     assert chance + 5 < ei and pi < ei
     ei, pi, chance = (row["Layers short"] for row in rows)
     assert chance < ei < pi
-with display.claim("None of the library's starting cuts is near the answer."):
-    assert max(n for n, _ in searches["EI"].history[:3]) < 30
-with display.claim("Both of the library's searches are stuck."):
-    assert all(loss[n] > 1 for problem in searches.values() for n, _ in problem.history)
+with display.claim("Seed 0 starts near the valley and finds it. Seed 1 is stuck."):
+    lucky, stuck = ([n for n, _ in problem.history] for problem in searches.values())
+    assert 45 in lucky[:3] and lucky[5] == loss.argmin() and loss[stuck].min() > 1.5
 with display.claim("One of the paper's answers misses its target."):
     assert [row["Meets it"] for row in answers].count("no") == 1
 
@@ -671,8 +673,8 @@ check_likelihood(log_likelihood)
 # </details>
 
 # %% [markdown]
-# **4. Experiment.** Compare `search(10)` with `search(10, rule="pi")`. How does PI move? Then
-# find a `margin` that makes it as bold as EI.
+# **4. Experiment.** Compare `search(30, length=4)` with the same search under `rule="pi"`. How does
+# PI move, and when does each reach the minimum? Then find a `margin` that makes PI as bold as EI.
 
 # %%
 # Your experiment
@@ -680,26 +682,25 @@ check_likelihood(log_likelihood)
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# PI creeps: it tries the neighbours of its best cut, where a tiny gain is likely. With a margin of
-# half a point only a large gain counts, and it too reaches a loss of zero.
+# PI creeps: it tries the neighbours of its best cut, where a tiny gain is likely, and needs almost
+# twice as many trainings. With a margin of half a point only a large gain counts, and it keeps up.
 #
 # ```python
-# paths = {
-#     "EI": search(10),
-#     "PI": search(10, rule="pi"),
-#     "PI, margin 0.5": search(10, rule="pi", margin=0.5),
-# }
+# options = {"EI": {}, "PI": {"rule": "pi"}, "PI, margin 0.5": {"rule": "pi", "margin": 0.5}}
+# paths = {name: search(30, length=4, **option) for name, option in options.items()}
+# needed = {name: path.index(loss.argmin()) + 1 for name, path in paths.items()}
 # for name, path in paths.items():
-#     print(f"{name}: {path[len(start) :]}, best loss {loss[path].min():.2f}")
+#     print(f"{name} needs {needed[name]} trainings:", *path[: needed[name]])
 # ```
 #
 # </details>
 #
 # <!-- Tests of what the text says
 # ```python
-# with display.claim("PI creeps and falls short. With a margin it reaches zero."):
-#     assert np.ptp(paths["PI"][4:8]) == 3 and loss[paths["PI"]].min() > 0.1
-#     assert np.isclose(loss[paths["PI, margin 0.5"]].min(), 0)
+# with display.claim("PI creeps and needs far longer. With a margin it keeps up."):
+#     assert 1.7 < needed["PI"] / needed["EI"] < 2 and needed["PI, margin 0.5"] <= needed["EI"]
+#     stride = {name: np.median(np.abs(np.diff(path[:12]))) for name, path in paths.items()}
+#     assert stride["PI"] < stride["EI"]
 # ```
 # -->
 
@@ -713,8 +714,8 @@ check_likelihood(log_likelihood)
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# Only with 20 cuts, at a length scale of 4. Three cuts hardly prefer any value. Six rule out the long
-# ones but cannot tell the short ones apart. A search has about six.
+# Only with 20 cuts, at a length scale of 3. Three cuts hardly prefer any value. Six miss the valley,
+# and so prefer the long ones, which are wrong. A search has about six.
 #
 # ```python
 # lengths, fits = np.arange(1, 21), {}
@@ -734,9 +735,9 @@ check_likelihood(log_likelihood)
 #
 # <!-- Tests of what the text says
 # ```python
-# with display.claim("Only twenty cuts give a clear peak, at a length scale of 4."):
+# with display.claim("Only twenty cuts give a clear peak, at a length scale of 3."):
 #     assert fits["3 cuts"].min() > -1.5
-#     assert fits["6 cuts"][lengths < 5].min() > -0.5 and fits["6 cuts"][-1] < -10
-#     assert lengths[fits["20 cuts"].argmax()] == 4 and fits["20 cuts"][0] < -3
+#     assert lengths[fits["6 cuts"].argmax()] > 15
+#     assert lengths[fits["20 cuts"].argmax()] == 3 and fits["20 cuts"][0] < -2
 # ```
 # -->

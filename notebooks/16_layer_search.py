@@ -30,9 +30,9 @@
 # It takes about thirty minutes to read and a minute to run. It builds on the curves of
 # [chapter 13](13_clone_and_branch.ipynb) and the method of
 # [chapter 15](15_bayesian_optimisation.ipynb). "The paper" is
-# [Kim et al. (2021)](../book/bibliography.md#kim-2021). Our curves come from **short trainings** on
-# small images. They lie far below the paper's and fall by only a few points, so noise matters more.
-# One recorded search is at the paper's accuracy.
+# [Kim et al. (2021)](../book/bibliography.md#kim-2021). Our main curve, ResNet-50 on CIFAR-100 70/30,
+# is at the paper's accuracy. The others come from **short trainings** on part of the images. They are
+# lower and rougher, which makes them a harder test of a search.
 
 # %%
 from functools import partial
@@ -296,143 +296,115 @@ display.explorer(offered)
 # %% [markdown]
 # Some things to try:
 #
-# 1. On the 60/40 curve, go from a threshold of 1 to 2, and then to 3. How many parameters does
-#    each point buy?
+# 1. Go from a threshold of 1 to 2, and then to 3. How many parameters does each point buy?
 # 2. Switch to `ei`. How many of its trainings lie to the left of a cut that had already met the
 #    target, where they cannot improve the answer?
-# 3. On ResNet-50's 70/30 curve, set `bisection` to 1.4. Which one training sends it to the wrong side of
-#    the dip?
-# 4. Stay there with `crossing`, and drag slowly. A looser threshold can give a *smaller* cut,
-#    because it sends the search down another path.
+# 3. Set `bisection` to a threshold of 0, where the target runs through the level stretch. Which one
+#    training costs it nearly twenty layers?
+# 4. Take `crossing` from 0.6 to 0.8. The best cut moves on, and the answer does not. Why?
 #
 # ## Which strategy wins?
 #
-# One search proves nothing, so we let every strategy search five curves on which none was tuned,
-# at several thresholds and with many seeds. The **sweep** trains every cut. It is always right, and
-# its training time is our unit of cost.
+# One search proves nothing, so we let every strategy search curves on which none was tuned, at
+# several thresholds and with many seeds: the main curve, and four of short trainings. The **sweep**
+# trains every cut. It is always right, and its training time is our unit of cost.
 
 # %% jupyter={"source_hidden": true} tags=["figure", "slide"]
 # The figure
 comparison = recorded.strategy_scores()
 scores = pd.DataFrame(score.model_dump() for score in comparison.scores)
 fair = scores[(scores.version == "recorded") & (scores.curve != offered[2])]
+is_full = fair.curve.isin(branch_plots.FULL)
+main, rough = (fair[rows].groupby("strategy") for rows in (is_full, ~is_full))
 ranking = pd.DataFrame(
     {
-        "Shortfall": fair.groupby("strategy").shortfall.mean(),
-        "Within one layer (%)": fair.groupby("strategy").within_one.mean(),
-        "Cost (%)": fair.groupby("strategy").cost.mean(),
+        "Shortfall": main.shortfall.mean(),
+        "Within one layer (%)": main.within_one.mean(),
+        "Cost (%)": main.cost.mean(),
+        "Shortfall, short trainings": rough.shortfall.mean(),
     }
-).sort_values("Shortfall")
+).sort_values(["Shortfall", "Cost (%)"])
 display.table(
     ranking.reset_index(names="Strategy").to_dict("records"),
-    "Recorded: 7 trainings, T = 1 to 3, 20 seeds, five curves of short trainings",
+    "Recorded: 7 trainings, T = 1 to 3, 20 seeds. All but the last column are of the main curve.",
 )
 
 # %% [markdown]
-# Knowing that the curve falls is what counts. Both strategies that know it are far ahead of the
-# paper's, and cost less. Between those two, `crossing` ends about a layer closer and is cheaper, so
-# it is the library's default. But five curves are too few to rank strategies this close: leave out
-# one of them, and bisection leads. If your curve falls steadily, bisection is as good, and it is six
-# lines long.
+# Knowing that the curve falls is what counts. On the main curve, both strategies that know it find
+# the best cut every time, while the paper's ends a dozen layers short on average. `crossing` is a
+# little cheaper than bisection, and ends closer on the rough curves, so it is the library's default.
+# Nearly all of that lead comes from one of the four, and on another bisection is closer.
+# If your curve falls steadily,
+# bisection is as good, and it is six lines long.
 
 # %% jupyter={"source_hidden": true} tags=["claims"]
 # Tests of what the text says
-with display.claim("Both beat the paper's search. Crossing leads, thanks to one curve."):
-    short, near, cost = (ranking[column] for column in ranking)
-    assert short["bisection"] < short[["ei", "pi"]].min() - 3
-    assert 0.75 < short["bisection"] - short["crossing"] < 1.25
+with display.claim("Both are exact. Crossing is cheaper, and leads thanks to one rough curve."):
+    short, _, cost, roughly = (ranking[column] for column in ranking)
+    assert short["crossing"] == short["bisection"] == 0 and round(short["ei"]) == 12
     assert cost["crossing"] < cost["bisection"] < cost[["ei", "pi"]].min()
-    without = [fair[fair.curve != c].groupby("strategy").shortfall.mean() for c in {*fair.curve}]
-    assert any(rest["bisection"] < rest["crossing"] for rest in without)
+    assert roughly["crossing"] < roughly["bisection"]
+    by_curve = fair[~is_full].pivot_table("shortfall", "curve", "strategy")
+    lead = by_curve.bisection - by_curve.crossing
+    assert len(lead) == 4 and lead.max() > 0.9 * lead.sum() and lead.min() < 0
 with display.claim("The explorer shows what the text says to look for."):
     for name, strategy in product(offered, traces.STRATEGIES):
         chosen = [frame(name, strategy, t).problem.largest for t in traces.THRESHOLDS]
         assert len(set(chosen)) >= 7
-    assert frame(offered[0], "bisection", 1.4).problem.largest < 37
-    assert true_answer(curves[offered[0]], 1.4) > 43
-    chosen = [frame(offered[0], "crossing", t).problem.largest for t in traces.THRESHOLDS]
-    assert chosen != sorted(chosen)
+    best = partial(true_answer, curves[offered[0]])
+    assert 17 <= best(0) - frame(offered[0], "bisection", 0).problem.largest < 20
+    before, after = (frame(offered[0], "crossing", t).problem.largest for t in (0.6, 0.8))
+    assert before == after == best(0.6) < best(0.8)
 
 # %% [markdown]
-# ## At the paper's accuracy
+# ## Beside the paper
 #
-# Does the search work on networks that are trained in earnest? Here is `crossing` on ResNet-50 and all of
-# CIFAR-100, with a threshold of 2. The trainings are numbered in order, and the answer is green.
+# The paper searches this split at two thresholds. We set two searches of ours beside each: its own
+# method, expected improvement with the closest cut for an answer, and `crossing`.
 
 # %% jupyter={"source_hidden": true} tags=["figure", "slide"]
 # The figure
-full = recorded.searches(70, 30)["crossing"]
-(path,) = full.searches
-branch_plots.search_path(path, "Recorded: ResNet-50, CIFAR-100 70/30, 5,000 validation images")
-
-# %% jupyter={"source_hidden": true} tags=["figure"]
-# The figure
-columns = ("Search", "At n = 0", "Cut", "Accuracy", "Trainings")
-_, top, _, *theirs = published.SEARCHES[0]
-kept = next(trial for trial in path.trials if trial.n == path.best)
-ours = (path.trials[0].joint, path.best, kept.joint, len(path.trials))
-display.table(
-    [
-        dict(zip(columns, row, strict=True))
-        for row in (("Published", top, *theirs), ("Ours", *ours))
-    ],
-    "Accuracy (%) on the images that each search saw. The paper counts iterations.",
-    note=f"On the test images, our model scores {full.test_accuracy['joint']:.1f}%.",
-)
-
-# %% jupyter={"source_hidden": true} tags=["claims"]
-# Tests of what the text says
-with display.claim("It starts where the paper does, and only the last layers cost accuracy."):
-    seen = {trial.n: trial.joint for trial in path.trials}
-    assert abs(seen[0] - top) < 1 and seen[42] > seen[0] and seen[53] < seen[0] - 5
-with display.claim("Seven trainings find 49, whose neighbour misses. It saves three quarters."):
-    assert (path.best, len(seen)) == (49, 7) and seen[50] < path.target <= seen[49]
-    assert 0.73 < kept.saved_parameters / path.trials[0].branch_parameters < 0.78
-
-# %% [markdown]
-# With nothing shared we are level with the paper. Sharing 42 layers costs nothing, and the whole fall lies
-# in the last eleven. Seven trainings in place of 54 find a cut that meets the target while its neighbour
-# misses it, and that cut saves three quarters of the branch's parameters. It is later than the paper's,
-# perhaps because our base began from ImageNet's weights, which already suit the new classes.
-#
-# ## Beside the paper
-#
-# The paper reports four searches on ResNet-50. Here is its own method, expected improvement with the
-# closest cut for an answer, on our short curves of the same splits.
-
-# %% jupyter={"source_hidden": true} tags=["figure"]
-# The figure
-beside = []
-for (name, start, t, n, reached, iterations), ours in zip(
-    published.SEARCHES, np.repeat(offered[:2], 2), strict=False
-):
-    found = search_cut(curves[ours].item, 53, t, "ei", answer="closest")
-    seconds = np.array(whole[ours].column("train_seconds"))
-    saving = seconds.sum() / seconds[[cut for cut, _ in found.history]].sum()
-    mine = (curves[ours][0], found.best, curves[ours][found.best], len(found.history))
-    for source, figures, times in (
-        ("Published", (start, n, reached, iterations), "–"),
-        ("Recorded", mine, f"{saving:.1f}"),
-    ):
-        row = dict(zip(("At n = 0", "Cut", "Accuracy", "Trainings"), figures, strict=True))
-        beside.append({"Search": f"{source}: {name[-5:]}, T = {t}", **row, "Saving": times})
+accuracy, seconds = curves[offered[0]], np.array(whole[offered[0]].column("train_seconds"))
+columns, beside = ("T", "Search", "At n = 0", "Cut", "Accuracy", "Trainings", "Saving"), []
+for _, top, t, *theirs in published.SEARCHES[:2]:
+    rows = [("Published", top, *theirs, "–")]
+    for strategy, answer in (("ei", "closest"), ("crossing", "largest")):
+        found = search_cut(accuracy.item, 53, t, strategy, answer=answer)
+        cuts = [n for n, _ in found.history]
+        saving = f"{seconds.sum() / seconds[cuts].sum():.1f}"
+        rows.append((strategy, accuracy[0], found.best, accuracy[found.best], len(cuts), saving))
+    beside += [dict(zip(columns, (t, *row), strict=True)) for row in rows]
 display.table(
     beside,
-    "Accuracy (%) of ResNet-50 on CIFAR-100. The recorded curves are of short trainings.",
+    "Accuracy (%) of ResNet-50 on CIFAR-100 70/30, on the images that each search saw",
     note="Saving: the sweep's training time over the search's. The paper counts iterations.",
+    digits=2,
 )
+
+# %% [markdown]
+# With nothing shared we are level with the paper. Our cuts are later, perhaps because our base began
+# from ImageNet's weights, which already suit the new classes. Here `ei` has chapter 15's lucky seed,
+# and even so its closest cut misses the target both times. A search takes about a tenth of the sweep's
+# time, or less. The paper measures a factor of 8.75, on a base with two branches.
+#
+# The test images were used once, by a search at $T = 2$ that trained its own seven branches.
+
+# %%
+full = recorded.searches(70, 30)["crossing"]
+print(full)
 
 # %% jupyter={"source_hidden": true} tags=["claims"]
 # Tests of what the text says
-with display.claim("Our accuracies are about half the paper's, and the saving is like its 8.75."):
-    assert all(30 < row["At n = 0"] < 40 and 5 < float(row["Saving"]) < 12 for row in beside[1::2])
+with display.claim("We start level with the paper, cut later, and save a little more than 8.75."):
+    for paper, ei, ours in (beside[:3], beside[3:]):
+        assert abs(ours["At n = 0"] - paper["At n = 0"]) < 1 and ours["Cut"] > paper["Cut"]
+        assert ei["Accuracy"] < accuracy[0] - paper["T"] <= ours["Accuracy"]
+        assert 9.5 < float(ei["Saving"]) < float(ours["Saving"])
     assert abs(published.HOURS["older method"] / published.HOURS["search"] - 8.75) < 0.01
+with display.claim("The search that trained its own branches saw points of this very curve."):
+    assert len(full.trials) == 7 and all(t.joint == accuracy[t.n] for t in full.trials)
 
 # %% [markdown]
-# Short training halves the accuracy, so the cuts need not agree. The saving does carry over, since
-# it is mostly a matter of counting: seven trainings in place of 54. The paper measures a factor of
-# 8.75, on a base with two branches.
-#
 # ## Does the search converge globally?
 #
 # The paper says that Bayesian optimisation guarantees global convergence, and that it finds the
@@ -463,7 +435,6 @@ with display.claim("Our accuracies are about half the paper's, and the saving is
 # that it did not train, and run it again.
 
 # %%
-accuracy = curves[offered[0]]
 first = search_cut(accuracy.item, 53, 2, "ei", answer="closest")
 
 hidden = max(set(range(54)) - dict(first.history).keys())
@@ -473,14 +444,14 @@ print(f"The loss is now zero at n = {hidden}. Answers: {first.best}, then {secon
 
 # %% [markdown]
 # It saw the same numbers, so it gave the same answer, and that is now certainly not the minimum.
-# What is left is a question of fact: how often does it find the minimum of Eq. 4 on real curves?
-# We try both ResNet-50 curves, three thresholds and four seeds.
+# What is left is a question of fact: how often does it find the minimum of Eq. 4 on a real curve?
+# We try three thresholds and eight seeds.
 
 # %%
 excess = []  # the best loss so far, less the lowest there is
-for name, threshold, seed in product(offered[:2], (1, 2, 3), range(4)):
-    found = search_cut(curves[name].item, 53, threshold, "ei", 10, seed)
-    loss = np.abs(curves[name] - found.target)
+for threshold, seed in product((1, 2, 3), range(8)):
+    found = search_cut(accuracy.item, 53, threshold, "ei", 10, seed)
+    loss = np.abs(accuracy - found.target)
     excess.append(np.minimum.accumulate([loss[n] for n, _ in found.history]) - loss.min())
 
 for budget in (6, 8, 10):
@@ -495,15 +466,13 @@ for budget in (6, 8, 10):
 with display.claim("A change at an untrained cut goes unseen."):
     assert first.history == second.history and second.best != hidden
     assert abs(changed[second.best] - second.target) > 0.01
-with display.claim("The search usually comes near the minimum, and often misses it."):
-    assert np.array(excess)[:, -1].mean() < 0.5
-    assert (np.array(excess)[:, -1] > 1e-6).mean() > 0.2
-    assert (np.array(excess)[:, 5] > 1e-6).mean() > 0.5
+with display.claim("Most searches miss the minimum, even with ten trainings."):
+    assert 0.5 < (np.array(excess)[:, -1] > 1e-6).mean() < (np.array(excess)[:, 5] > 1e-6).mean()
 
 # %% [markdown]
-# It often misses the minimum. So the fair claim is smaller, and still useful: a few trainings
-# usually find a cut whose accuracy is *near* the target. The paper's full-size curves may well be
-# smoother than ours, and in its Table 2 the search did twice reach the cut that the older method
+# Most searches miss the minimum, even with ten trainings. The paper's curves seem to fall more
+# gradually than ours, which would make their valleys wider and easier to find. In its Table 2
+# the search did twice reach the cut that the older method
 # chose. That is evidence, and not a guarantee. The one thing that a search can promise is what it
 # has seen: this cut was trained, and met the target.
 #
@@ -664,7 +633,7 @@ display.table(rules, f"Recorded: CIFAR-100 60/30/10, test images (%), mean of {l
 
 # %% jupyter={"source_hidden": true} tags=["figure"]
 # The figure
-display.origins([comparison, traces.stored(), full, *runs.values(), *studies])
+display.origins([whole[offered[0]], comparison, traces.stored(), full, *runs.values(), *studies])
 
 # %% jupyter={"source_hidden": true} tags=["claims"]
 # Tests of what the text says
@@ -700,11 +669,11 @@ with display.claim("Midway wins back over half of the gap, and finds the last ta
 # %% jupyter={"source_hidden": true} tags=["figure", "slide"]
 # The figure
 redrawn = [np.array(smoothed(curves[offered[0]], seed)) for seed in range(3)]
-lost = {f"n* = {true_answer(a, 0.5)} (draw {i + 1})": a[0] - a for i, a in enumerate(redrawn)}
+lost = {f"n* = {true_answer(a, 0.2)} (draw {i + 1})": a[0] - a for i, a in enumerate(redrawn)}
 display.lines(
     np.arange(54),
-    lost | {"threshold": np.full(54, 0.5)},
-    "Three noisy draws of one curve cross a threshold of half a point at different cuts.",
+    lost | {"threshold": np.full(54, 0.2)},
+    "Three noisy draws of one curve cross a threshold of 0.2 points at different cuts.",
     xlabel="Shared convolutions n",
     ylabel="Accuracy lost (points)",
     title="Simulated: the trend of ResNet-50, CIFAR-100 70/30, with noise",
@@ -712,11 +681,13 @@ display.lines(
 
 # %% jupyter={"source_hidden": true} tags=["claims"]
 # Tests of what the text says
-with display.claim("The draws cross a threshold of half a point at different cuts."):
-    assert np.ptp([true_answer(a, 0.5) for a in redrawn]) >= 3
+with display.claim("The draws cross a threshold of 0.2 points at different cuts."):
+    assert np.ptp([true_answer(a, 0.2) for a in redrawn]) >= 10
+    assert len({true_answer(a, 2) for a in redrawn}) == 1
 
 # %% [markdown]
-# Where the curve runs level near the threshold, noise decides which cut passes last. And the better a
+# At a threshold of 2, on the steep part, all three agree. But where the curve runs level near the
+# threshold, noise decides which cut passes last. And the better a
 # strategy is at finding the *largest* cut that passes, the more often it finds one that passed by
 # luck. So expect to lose somewhat more on the test images. If the threshold is a hard
 # requirement, search with a smaller one and use more validation images.

@@ -18,7 +18,7 @@ from everlearn_book.display import prediction_plots, traces
 from everlearn_book.display.branch_plots import SHOWN
 from everlearn_book.display.explorer import frame
 
-ROUGH = "resnet50, cifar100 70/30, seed 0"
+MAIN, _, SMALL = SHOWN
 
 
 def height(value):
@@ -95,24 +95,24 @@ def test_the_explorer_steps_through_the_real_search(strategy):
 
 
 def test_the_explorer_says_why_it_chose_its_cut():
-    assert frame(ROUGH, "bisection", 2.0).note.splitlines()[:5] == [
-        "Chosen: n = 48, the largest trained cut that met the target.",
-        "Target: 35.73% at n = 0, less 2, is 33.73%.",
-        "Met it: 0 (35.73%), 27 (35.67%), 41 (33.87%), 48 (34.27%).",
-        "Missed it: 49 (33.33%), 50 (33.60%), 51 (33.60%).",
-        "Stopped: 48 met the target and 49 missed it, so no gap is left.",
+    assert frame(MAIN, "bisection", 2.0).note.splitlines()[:5] == [
+        "Chosen: n = 49, the largest trained cut that met the target.",
+        "Target: 70.44% at n = 0, less 2, is 68.44%.",
+        "Met it: 0 (70.44%), 27 (70.32%), 41 (70.28%), 48 (69.66%), 49 (69.10%).",
+        "Missed it: 50 (68.34%), 51 (67.92%).",
+        "Stopped: 49 met the target and 50 missed it, so no gap is left.",
     ]
-    assert "Stopped: its budget of 7 trainings was spent." in frame(ROUGH, "ei", 2.0).note
-    assert "Training all 54 cuts finds n = 48," in frame(ROUGH, "ei", 2.0).note
-    assert "Stopped: the last cut met the target" in frame(ROUGH, "crossing", 4.0).note
+    assert "Stopped: its budget of 7 trainings was spent." in frame(MAIN, "ei", 2.0).note
+    assert "Training all 54 cuts finds n = 51," in frame(MAIN, "ei", 3.0).note
+    assert "Stopped: the last cut met the target" in frame(SMALL, "crossing", 4.0).note
 
 
 def test_the_explorer_holds_every_threshold_of_every_curve_and_refuses_an_unknown_one():
     page = display.explorer(list(recorded.curves())).html
     frames = json.loads(re.search('data-frames="(.*?)"', page)[1])
     assert len({alt for _, alt, _ in frames}) == len(recorded.curves()) * 3 * 21
-    with pytest.raises(EverlearnError, match=f"Did you mean '{ROUGH}'"):
-        display.explorer([ROUGH.replace(",", "")])
+    with pytest.raises(EverlearnError, match=f"Did you mean '{MAIN}'"):
+        display.explorer([MAIN.replace(",", "")])
 
 
 def test_the_confusion_matrix_and_the_gallery_show_the_mistakes(folder):

@@ -10,7 +10,7 @@ from scipy.stats import norm
 from torch import Tensor
 
 from everlearn.core.search import Problem
-from everlearn.experiments.layers.results import BranchSearch, Curve
+from everlearn.experiments.layers.results import Curve
 from everlearn_book.display.charts import draw_lines
 from everlearn_book.display.style import (
     BLUE,
@@ -33,6 +33,7 @@ SHOWN = (
     "resnet50, cifar100 60/40, seed 0",
     "resnet18, cifar100 70/30, seed 0",
 )
+FULL = SHOWN[:1]  # trained on all images, to the paper's accuracy; the others' trainings are short
 
 
 @styled
@@ -42,26 +43,12 @@ def curve_accuracy(curve: Curve, threshold: float = 2) -> Picture:
     n, target = curve.column("n"), curve.trials[0].joint - threshold
     top.plot(n, curve.column("joint"), ".-", color=BLUE, label="combined")
     top.axhline(target, color=RED, linestyle="--", lw=1, label=f"{threshold} points lost")
-    top.set(title=f"Recorded, short trainings: {curve.name}", ylabel="Combined accuracy (%)")
+    top.set(title=f"Recorded: {curve.name}", ylabel="Combined accuracy (%)")
     bottom.plot(n, curve.column("branch"), color=ORANGE, label="branch alone")
     bottom.plot(n, curve.column("base"), color=GREY, label="base alone")
     bottom.set(xlabel=SHARED, ylabel="Own classes (%)")
     figure.legend(loc="outside lower center", ncols=4)
-    return Picture(figure, "Combined accuracy falls gently at first, and steeply at late cuts.")
-
-
-@styled
-def search_path(search: BranchSearch, title: str) -> Picture:
-    """The cuts that a search trained, numbered in its order."""
-    figure, (axes,) = panels()
-    for order, trial in enumerate(search.trials, start=1):
-        axes.plot(trial.n, trial.joint, "o", color=GREEN if trial.n == search.best else BLUE)
-        axes.annotate(str(order), (trial.n, trial.joint), (5, 2), textcoords="offset points")
-    axes.axhline(search.target, color=RED, linestyle="--", lw=1, label="target")
-    axes.margins(y=0.12)
-    axes.set(xlabel=SHARED, ylabel="Combined accuracy (%)", title=title)
-    axes.legend(loc="lower left")
-    return Picture(figure, search.explanation)
+    return Picture(figure, "Combined accuracy is nearly level, then falls steeply at late cuts.")
 
 
 @styled
