@@ -390,7 +390,7 @@ display.curve_accuracy(resnet50)
 # about a fifth of a point. Chapters 15 and 16 look for the last $n$ above the dashed line without
 # training them all.
 #
-# The lower panel holds a surprise. Over the last five cuts the branch is as good as ever on its own
+# The lower panel holds a surprise. Over the last five cuts the branch loses nothing more on its own
 # classes, while the combined accuracy loses almost five points. What fails there is the joining. With
 # an offset on the branch's logits (the library's `rule="calibrated"`), that fall is gone.
 #

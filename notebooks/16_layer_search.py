@@ -676,6 +676,7 @@ display.lines(
     "Three noisy draws of one curve cross a threshold of 0.2 points at different cuts.",
     xlabel="Shared convolutions n",
     ylabel="Accuracy lost (points)",
+    ylim=(-0.5, 1.5),
     title="Simulated: the trend of ResNet-50, CIFAR-100 70/30, with noise",
 )
 
