@@ -682,8 +682,9 @@ check_likelihood(log_likelihood)
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# PI creeps: it tries the neighbours of its best cut, where a tiny gain is likely, and needs almost
-# twice as many trainings. With a margin of half a point only a large gain counts, and it keeps up.
+# Both explore at first. Then PI combs a shallow dip near its best cut, where a tiny gain is likely,
+# and so needs almost twice as many trainings.
+# With a margin of half a point only a large gain counts, and it keeps up.
 #
 # ```python
 # options = {"EI": {}, "PI": {"rule": "pi"}, "PI, margin 0.5": {"rule": "pi", "margin": 0.5}}
@@ -697,10 +698,9 @@ check_likelihood(log_likelihood)
 #
 # <!-- Tests of what the text says
 # ```python
-# with display.claim("PI creeps and needs far longer. With a margin it keeps up."):
+# with display.claim("PI combs a shallow dip, and needs far longer. With a margin it keeps up."):
 #     assert 1.7 < needed["PI"] / needed["EI"] < 2 and needed["PI, margin 0.5"] <= needed["EI"]
-#     stride = {name: np.median(np.abs(np.diff(path[:12]))) for name, path in paths.items()}
-#     assert stride["PI"] < stride["EI"]
+#     assert np.ptp(paths["PI"][12:16]) == 3 and loss[paths["PI"][:16]].min() > 1.5
 # ```
 # -->
 
