@@ -291,6 +291,7 @@ with display.claim("The library has the same safe cuts, and finds the cliff too.
 
 # %% tags=["slide"]
 offered = list(curves)
+accuracy = curves[offered[0]]  # the main curve
 display.explorer(offered)
 
 # %% [markdown]
@@ -351,7 +352,7 @@ with display.claim("The explorer shows what the text says to look for."):
     for name, strategy in product(offered, traces.STRATEGIES):
         chosen = [frame(name, strategy, t).problem.largest for t in traces.THRESHOLDS]
         assert len(set(chosen)) >= 7
-    best = partial(true_answer, curves[offered[0]])
+    best = partial(true_answer, accuracy)
     assert 17 <= best(0) - frame(offered[0], "bisection", 0).problem.largest < 20
     before, after = (frame(offered[0], "crossing", t).problem.largest for t in (0.6, 0.8))
     assert before == after == best(0.6) < best(0.8)
@@ -364,7 +365,7 @@ with display.claim("The explorer shows what the text says to look for."):
 
 # %% jupyter={"source_hidden": true} tags=["figure", "slide"]
 # The figure
-accuracy, seconds = curves[offered[0]], np.array(whole[offered[0]].column("train_seconds"))
+seconds = np.array(whole[offered[0]].column("train_seconds"))
 columns, beside = ("T", "Search", "At n = 0", "Cut", "Accuracy", "Trainings", "Saving"), []
 for _, top, t, *theirs in published.SEARCHES[:2]:
     rows = [("Published", top, *theirs, "–")]
@@ -668,7 +669,7 @@ with display.claim("Midway wins back over half of the gap, and finds the last ta
 
 # %% jupyter={"source_hidden": true} tags=["figure", "slide"]
 # The figure
-redrawn = [np.array(smoothed(curves[offered[0]], seed)) for seed in range(3)]
+redrawn = [np.array(smoothed(accuracy, seed)) for seed in range(3)]
 lost = {f"n* = {true_answer(a, 0.2)} (draw {i + 1})": a[0] - a for i, a in enumerate(redrawn)}
 display.lines(
     np.arange(54),
