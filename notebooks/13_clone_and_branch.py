@@ -394,9 +394,21 @@ display.curve_accuracy(resnet50)
 # classes, while the combined accuracy loses almost five points. What fails there is the joining. With
 # an offset on the branch's logits (the library's `rule="calibrated"`), that fall is gone.
 #
+# Do not make a rule of one curve. Here is the paper's other split, 60/40, by the same recipe.
+
+# %% jupyter={"source_hidden": true} tags=["figure"]
+# The figure
+other_split = curves["resnet50, cifar100 60/40, seed 0"]
+display.curve_accuracy(other_split)
+
+# %% [markdown]
+# Again the early layers are free to share. But this fall begins sooner and is gentler, the branch
+# itself weakens along with it, and at the last cut the offset does not help. Look at the first point
+# too. It lies below each of the next thirty, and the dashed line hangs from that one training.
+#
 # ## What a cut saves
 #
-# The savings in parameters come late too. Those in time are spread more evenly, because early
+# Back on 70/30, the savings in parameters come late too. Those in time are spread more evenly, because early
 # layers apply their few weights to large maps. A large $n$ is also much cheaper to *train*, which
 # the search will use.
 
@@ -419,6 +431,11 @@ with display.claim("The curve starts at the paper's accuracy, and only the last 
 with display.claim("The last fall is one of joining, and an offset takes it away."):
     alone, offset = (resnet50.column(name)[48:] for name in ("branch", "calibrated"))
     assert max(alone) - min(alone) < 0.6 and 4.5 < a[48] - a[-1] < 5 and min(offset) > a[0]
+with display.claim("On 60/40 the fall is gentler, the branch weakens, and the first point is low."):
+    b, alone = (torch.tensor(other_split.column(name)) for name in ("joint", "branch"))
+    assert b[0] < b[1:31].min() and b[37:46].mean() < b[1:31].mean() - 0.5
+    assert 2 < b.max() - b[-1] < a.max() - a[-1] and alone[-5:].max() < alone[:31].mean() - 2
+    assert other_split.trials[-1].calibrated <= b[-1]
 with display.claim("A large n is much cheaper to train."):
     assert resnet50.trials[-1].train_seconds < resnet50.trials[0].train_seconds / 2
 
@@ -446,7 +463,7 @@ at_zero = [
 display.table(
     at_zero,
     "Accuracy (%) at n = 0. Recorded: on validation images.",
-    note="The last two rows are of short trainings, on part of the images.",
+    note="The last row is of a short training, on part of the images.",
 )
 
 # %% [markdown]

@@ -30,9 +30,9 @@
 # It takes about thirty minutes to read and a minute to run. It builds on the curves of
 # [chapter 13](13_clone_and_branch.ipynb) and the method of
 # [chapter 15](15_bayesian_optimisation.ipynb). "The paper" is
-# [Kim et al. (2021)](../book/bibliography.md#kim-2021). Our main curve, ResNet-50 on CIFAR-100 70/30,
-# is at the paper's accuracy. The others come from **short trainings** on part of the images. They are
-# lower and rougher, which makes them a harder test of a search.
+# [Kim et al. (2021)](../book/bibliography.md#kim-2021). Our two **full curves**, ResNet-50 on CIFAR-100
+# 70/30 and 60/40, are within a point of the paper's accuracy. The others come from **short trainings**
+# on part of the images. They are lower and rougher, which makes them a harder test of a search.
 
 # %%
 from functools import partial
@@ -291,7 +291,7 @@ with display.claim("The library has the same safe cuts, and finds the cliff too.
 
 # %% tags=["slide"]
 offered = list(curves)
-accuracy = curves[offered[0]]  # the main curve
+accuracy = curves[offered[0]]  # 70/30
 display.explorer(offered)
 
 # %% [markdown]
@@ -303,11 +303,12 @@ display.explorer(offered)
 # 3. Set `bisection` to a threshold of 0, where the target runs through the level stretch. Which one
 #    training costs it nearly twenty layers?
 # 4. Take `crossing` from 0.6 to 0.8. The best cut moves on, and the answer does not. Why?
+# 5. Change to the 60/40 curve, at a threshold of 2. Why does `bisection` choose a smaller cut than `crossing`?
 #
 # ## Which strategy wins?
 #
 # One search proves nothing, so we let every strategy search curves on which none was tuned, at
-# several thresholds and with many seeds: the main curve, and four of short trainings. The **sweep**
+# several thresholds and with many seeds: the full curves, and three of short trainings. The **sweep**
 # trains every cut. It is always right, and its training time is our unit of cost.
 
 # %% jupyter={"source_hidden": true} tags=["figure", "slide"]
@@ -316,38 +317,38 @@ comparison = recorded.strategy_scores()
 scores = pd.DataFrame(score.model_dump() for score in comparison.scores)
 fair = scores[(scores.version == "recorded") & (scores.curve != offered[2])]
 is_full = fair.curve.isin(branch_plots.FULL)
-main, rough = (fair[rows].groupby("strategy") for rows in (is_full, ~is_full))
+complete, rough = (fair[rows].groupby("strategy") for rows in (is_full, ~is_full))
 ranking = pd.DataFrame(
     {
-        "Shortfall": main.shortfall.mean(),
-        "Within one layer (%)": main.within_one.mean(),
-        "Cost (%)": main.cost.mean(),
+        "Shortfall": complete.shortfall.mean(),
+        "Within one layer (%)": complete.within_one.mean(),
+        "Cost (%)": complete.cost.mean(),
         "Shortfall, short trainings": rough.shortfall.mean(),
     }
 ).sort_values(["Shortfall", "Cost (%)"])
 display.table(
     ranking.reset_index(names="Strategy").to_dict("records"),
-    "Recorded: 7 trainings, T = 1 to 3, 20 seeds. All but the last column are of the main curve.",
+    "Recorded: 7 trainings, T = 1 to 3, 20 seeds. All but the last column are of the full curves.",
 )
 
 # %% [markdown]
-# Knowing that the curve falls is what counts. On the main curve, both strategies that know it find
-# the best cut every time, while the paper's ends a dozen layers short on average. `crossing` is a
-# little cheaper than bisection, and ends closer on the rough curves, so it is the library's default.
-# Nearly all of that lead comes from one of the four, and on another bisection is closer.
-# If your curve falls steadily,
-# bisection is as good, and it is six lines long.
+# Knowing that the curve falls is what counts. On the full curves `crossing` finds the best cut every
+# time, and bisection in five cases of six, while the paper's strategy ends many layers short on
+# average. `crossing` is also a little cheaper than bisection, so it is the library's default. It leads on
+# the short trainings too, but nearly all of that lead comes from one of the three. If your curve falls
+# steadily, bisection is as good, and it is six lines long.
 
 # %% jupyter={"source_hidden": true} tags=["claims"]
 # Tests of what the text says
-with display.claim("Both are exact. Crossing is cheaper, and leads thanks to one rough curve."):
+with display.claim("Crossing is exact and cheaper, and owes its other lead to one rough curve."):
     short, _, cost, roughly = (ranking[column] for column in ranking)
-    assert short["crossing"] == short["bisection"] == 0 and round(short["ei"]) == 12
+    assert short["crossing"] == 0 and short["ei"] > 5
+    assert (complete.get_group("bisection").shortfall == 0).sum() == 5
     assert cost["crossing"] < cost["bisection"] < cost[["ei", "pi"]].min()
     assert roughly["crossing"] < roughly["bisection"]
     by_curve = fair[~is_full].pivot_table("shortfall", "curve", "strategy")
     lead = by_curve.bisection - by_curve.crossing
-    assert len(lead) == 4 and lead.max() > 0.9 * lead.sum() and lead.min() < 0
+    assert len(lead) == 3 and lead.max() > 0.9 * lead.sum()
 with display.claim("The explorer shows what the text says to look for."):
     for name, strategy in product(offered, traces.STRATEGIES):
         chosen = [frame(name, strategy, t).problem.largest for t in traces.THRESHOLDS]
@@ -356,39 +357,53 @@ with display.claim("The explorer shows what the text says to look for."):
     assert 17 <= best(0) - frame(offered[0], "bisection", 0).problem.largest < 20
     before, after = (frame(offered[0], "crossing", t).problem.largest for t in (0.6, 0.8))
     assert before == after == best(0.6) < best(0.8)
+    halving_ends, model_ends = (frame(offered[1], s, 2).problem for s in ("bisection", "crossing"))
+    assert halving_ends.largest < model_ends.largest == true_answer(curves[offered[1]], 2)
 
 # %% [markdown]
 # ## Beside the paper
 #
-# The paper searches this split at two thresholds. We set two searches of ours beside each: its own
+# The paper searches each split at two thresholds. We set two searches of ours beside each: its own
 # method, expected improvement with the closest cut for an answer, and `crossing`.
 
 # %% jupyter={"source_hidden": true} tags=["figure", "slide"]
 # The figure
-seconds = np.array(whole[offered[0]].column("train_seconds"))
-columns, beside = ("T", "Search", "At n = 0", "Cut", "Accuracy", "Trainings", "Saving"), []
-for _, top, t, *theirs in published.SEARCHES[:2]:
-    rows = [("Published", top, *theirs, "–")]
-    for strategy, answer in (("ei", "closest"), ("crossing", "largest")):
-        found = search_cut(accuracy.item, 53, t, strategy, answer=answer)
-        cuts = [n for n, _ in found.history]
-        saving = f"{seconds.sum() / seconds[cuts].sum():.1f}"
-        rows.append((strategy, accuracy[0], found.best, accuracy[found.best], len(cuts), saving))
-    beside += [dict(zip(columns, (t, *row), strict=True)) for row in rows]
+def beside_the_paper(name, theirs):
+    joint, seconds = curves[name], np.array(whole[name].column("train_seconds"))
+    columns = ("T", "Search", "At n = 0", "Cut", "Accuracy", "Trainings", "Saving")
+    rows = []
+    for _, top, t, *outcome in theirs:
+        rows.append((t, "Published", top, *outcome, "–"))
+        for strategy, answer in (("ei", "closest"), ("crossing", "largest")):
+            found = search_cut(joint.item, 53, t, strategy, answer=answer)
+            cuts = [n for n, _ in found.history]
+            saving = f"{seconds.sum() / seconds[cuts].sum():.1f}"
+            rows.append((t, strategy, joint[0], found.best, joint[found.best], len(cuts), saving))
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+on_70_30 = beside_the_paper(offered[0], published.SEARCHES[:2])
 display.table(
-    beside,
+    on_70_30,
     "Accuracy (%) of ResNet-50 on CIFAR-100 70/30, on the images that each search saw",
     note="Saving: the sweep's training time over the search's. The paper counts iterations.",
     digits=2,
 )
 
+# %% jupyter={"source_hidden": true} tags=["figure"]
+# The figure
+on_60_40 = beside_the_paper(offered[1], published.SEARCHES[2:4])
+display.table(on_60_40, "The same on 60/40", digits=2)
+
 # %% [markdown]
-# With nothing shared we are level with the paper. Our cuts are later, perhaps because our base began
-# from ImageNet's weights, which already suit the new classes. Here `ei` has chapter 15's lucky seed,
-# and even so its closest cut misses the target both times. A search takes about a tenth of the sweep's
-# time, or less. The paper measures a factor of 8.75, on a base with two branches.
+# With nothing shared we are within a point of the paper, above it on 70/30 and below it on 60/40. Our
+# cuts are later, perhaps because our base began from ImageNet's weights, which already suit the new
+# classes. Here `ei` has chapter 15's lucky seed, and even so its closest cut misses the target both
+# times on 70/30. On 60/40 a threshold of 3 lets every layer be shared, and `crossing` sees that after
+# three trainings. A search takes about a tenth of the sweep's time, or less. The paper measures a
+# factor of 8.75, on a base with two branches.
 #
-# The test images were used once, by a search at $T = 2$ that trained its own seven branches.
+# The test images were used once, by a search of 70/30 at $T = 2$ that trained its own seven branches.
 
 # %%
 full = recorded.searches(70, 30)["crossing"]
@@ -396,11 +411,14 @@ print(full)
 
 # %% jupyter={"source_hidden": true} tags=["claims"]
 # Tests of what the text says
-with display.claim("We start level with the paper, cut later, and save a little more than 8.75."):
-    for paper, ei, ours in (beside[:3], beside[3:]):
+with display.claim("We start within a point of the paper, cut later, and save a factor of ten."):
+    for paper, ei, ours in (on_70_30[:3], on_70_30[3:], on_60_40[:3], on_60_40[3:]):
         assert abs(ours["At n = 0"] - paper["At n = 0"]) < 1 and ours["Cut"] > paper["Cut"]
-        assert ei["Accuracy"] < accuracy[0] - paper["T"] <= ours["Accuracy"]
-        assert 9.5 < float(ei["Saving"]) < float(ours["Saving"])
+        assert ours["Accuracy"] >= ours["At n = 0"] - ours["T"]
+        assert 9 < float(ei["Saving"]) < float(ours["Saving"])
+    assert curves[offered[1]][0] < on_60_40[0]["At n = 0"] and accuracy[0] > on_70_30[0]["At n = 0"]
+    assert all(ei["Accuracy"] < accuracy[0] - ei["T"] for ei in on_70_30[1::3])
+    assert (on_60_40[-1]["Cut"], on_60_40[-1]["Trainings"]) == (53, 3)
     assert abs(published.HOURS["older method"] / published.HOURS["search"] - 8.75) < 0.01
 with display.claim("The search that trained its own branches saw points of this very curve."):
     assert len(full.trials) == 7 and all(t.joint == accuracy[t.n] for t in full.trials)
@@ -445,7 +463,7 @@ print(f"The loss is now zero at n = {hidden}. Answers: {first.best}, then {secon
 
 # %% [markdown]
 # It saw the same numbers, so it gave the same answer, and that is now certainly not the minimum.
-# What is left is a question of fact: how often does it find the minimum of Eq. 4 on a real curve?
+# What is left is a question of fact: how often does it find the minimum of Eq. 4 on the 70/30 curve?
 # We try three thresholds and eight seeds.
 
 # %%
@@ -634,7 +652,8 @@ display.table(rules, f"Recorded: CIFAR-100 60/30/10, test images (%), mean of {l
 
 # %% jupyter={"source_hidden": true} tags=["figure"]
 # The figure
-display.origins([whole[offered[0]], comparison, traces.stored(), full, *runs.values(), *studies])
+full_curves = [whole[name] for name in branch_plots.FULL]
+display.origins([*full_curves, comparison, traces.stored(), full, *runs.values(), *studies])
 
 # %% jupyter={"source_hidden": true} tags=["claims"]
 # Tests of what the text says
@@ -856,7 +875,9 @@ check_choice(choose)
 # <details><summary>Solution</summary>
 #
 # By many layers. An error at n = 0 moves the target for every cut at once, and on a gentle slope half
-# a point is a long way. If you can repeat one training, repeat that.
+# a point is a long way. The 60/40 curve is a real case: its n = 0 lies over half a point below the
+# cuts that follow, so every threshold is looser there than it sounds. If you can repeat one training,
+# repeat that.
 #
 # ```python
 # moves = {}
@@ -872,5 +893,6 @@ check_choice(choose)
 # ```python
 # with display.claim("Luck at n = 0 moves the best cut by many layers."):
 #     assert max(moves.values()) >= 5
+#     assert curves[offered[1]][0] < curves[offered[1]][1:31].mean() - 0.5
 # ```
 # -->

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import jupytext
+import numpy as np
 import pytest
 import yaml
 
@@ -139,3 +140,13 @@ def test_the_readmes_search_is_what_was_recorded():
     figures = seen[0], published.SEARCHES[0][1], seen[best], run.test_accuracy["joint"]
     assert re.findall(r"([\d.]+)%", section.split("\n#")[0]) == [f"{x:.1f}" for x in figures]
     assert f"{best} of the 53" in section
+
+
+@pytest.mark.parametrize("split", ["70/30", "60/40"])
+def test_the_references_full_curves_are_what_was_recorded(split):
+    joint = np.array(recorded.curves()[f"resnet50, cifar100 {split}, seed 0"].column("joint"))
+    theirs = published.BRANCHING[f"ResNet-50, CIFAR-100 {split}"]["joint"]
+    steps = np.abs(np.diff(joint[:46]))
+    figures = joint[0], theirs, joint[1:31].mean(), steps.mean(), steps.max()
+    row = " | ".join([split, *(f"{x:.2f}" for x in figures)])
+    assert f"| {row} |" in (ROOT / "book" / "recorded.md").read_text(encoding="utf-8")

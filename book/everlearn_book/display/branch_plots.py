@@ -33,7 +33,7 @@ SHOWN = (
     "resnet50, cifar100 60/40, seed 0",
     "resnet18, cifar100 70/30, seed 0",
 )
-FULL = SHOWN[:1]  # trained on all images, to the paper's accuracy; the others' trainings are short
+FULL = SHOWN[:2]  # trained on all images; the others' trainings are short
 
 
 @styled
@@ -48,7 +48,7 @@ def curve_accuracy(curve: Curve, threshold: float = 2) -> Picture:
     bottom.plot(n, curve.column("base"), color=GREY, label="base alone")
     bottom.set(xlabel=SHARED, ylabel="Own classes (%)")
     figure.legend(loc="outside lower center", ncols=4)
-    return Picture(figure, "Combined accuracy is nearly level, then falls steeply at late cuts.")
+    return Picture(figure, "Combined accuracy is nearly level, then falls at late cuts.")
 
 
 @styled
