@@ -44,7 +44,8 @@ def test_a_saved_model_opens_whole_answers_alike_and_learns_on(
 
     opened.save(tmp_path)
     then, now = (load_file(next(place.glob("tensors-*"))) for place in (folder, tmp_path))
-    if opened.method == "focus":  # whose sums of version 1 have other names now
+    version = json.loads((folder / "model.json").read_text())["format_version"]
+    if (opened.method, version) == ("focus", 1):  # whose sums have other names now
         then = {re.sub("^(discriminant|calibration)", "earlier", k): x for k, x in then.items()}
     torch.testing.assert_close({name: now[name] for name in then}, then, rtol=0, atol=0)
 
