@@ -333,7 +333,7 @@ display.table(
 
 # %% [markdown]
 # Knowing that the curve falls is what counts. On the full curves `crossing` finds the best cut every
-# time, and bisection in five cases of six, while the paper's strategy ends many layers short on
+# time, and bisection in five cases of six, while the paper's strategy ends eleven layers short on
 # average. `crossing` is also a little cheaper than bisection, so it is the library's default. It leads on
 # the short trainings too, but nearly all of that lead comes from one of the three. If your curve falls
 # steadily, bisection is as good, and it is six lines long.
@@ -342,7 +342,7 @@ display.table(
 # Tests of what the text says
 with display.claim("Crossing is exact and cheaper, and owes its other lead to one rough curve."):
     short, _, cost, roughly = (ranking[column] for column in ranking)
-    assert short["crossing"] == 0 and short["ei"] > 5
+    assert short["crossing"] == 0 and round(short["ei"]) == 11
     assert (complete.get_group("bisection").shortfall == 0).sum() == 5
     assert cost["crossing"] < cost["bisection"] < cost[["ei", "pi"]].min()
     assert roughly["crossing"] < roughly["bisection"]
@@ -415,7 +415,7 @@ with display.claim("We start within a point of the paper, cut later, and save a 
     for paper, ei, ours in (on_70_30[:3], on_70_30[3:], on_60_40[:3], on_60_40[3:]):
         assert abs(ours["At n = 0"] - paper["At n = 0"]) < 1 and ours["Cut"] > paper["Cut"]
         assert ours["Accuracy"] >= ours["At n = 0"] - ours["T"]
-        assert 9 < float(ei["Saving"]) < float(ours["Saving"])
+        assert 9.5 < float(ei["Saving"]) < float(ours["Saving"])
     assert curves[offered[1]][0] < on_60_40[0]["At n = 0"] and accuracy[0] > on_70_30[0]["At n = 0"]
     assert all(ei["Accuracy"] < accuracy[0] - ei["T"] for ei in on_70_30[1::3])
     assert (on_60_40[-1]["Cut"], on_60_40[-1]["Trainings"]) == (53, 3)
